@@ -1,0 +1,1 @@
+"""Runs, their scores, and the jobs that keep both up to date."""

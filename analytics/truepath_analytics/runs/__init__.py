@@ -1,0 +1,1 @@
+"""Joining spans into runs. Importing the package itself loads no database code."""

@@ -1,0 +1,1 @@
+"""The one way in: OTLP receivers, file readers, span conventions and the ClickHouse store."""

@@ -1,0 +1,1 @@
+"""The command line, HTTP API, pages and demo: where the parts are wired together."""

@@ -1,0 +1,1 @@
+"""Trace agent code for Truepath."""
