@@ -85,6 +85,10 @@ class Run:
     def steps(self) -> list[Call]:
         return [call for call in self.calls if call.kind is Kind.STEP]
 
+    @property
+    def agents(self) -> list[str]:
+        return list(dict.fromkeys(call.agent for call in self.calls if call.agent))
+
 
 def precedes(first: Call, second: Call) -> bool | None:
     """Whether `first` ended no later than `second` began; None when only skewed clocks could tell."""

@@ -1,0 +1,188 @@
+"""The job that joins new spans into runs, scores them, and closes them when their time comes.
+
+It is the only writer of the table of runs. A pass writes its runs and then its position, and a pass that is repeated
+after a crash writes the same rows again, so nothing is lost and nothing counts twice.
+"""
+
+import heapq
+import threading
+import time
+from collections.abc import Collection, Sequence
+
+import pyarrow as pa
+
+from truepath_analytics.runs import locating
+from truepath_analytics.runs.backlog import MAX_SPANS_A_PASS, Backlog, Position, Waiting
+from truepath_analytics.runs.closing import SECOND, Waits
+from truepath_analytics.runs.grading import Before, Grading, JudgementsByRun
+from truepath_analytics.runs.library import Library
+from truepath_analytics.runs.locating import Extent
+from truepath_collector.store.database import Database
+from truepath_collector.store.sql import literal
+
+RUNS_A_PASS = 10_000
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
+
+
+class ScoringJob:
+    """Worker number `worker` of `workers` scores the runs whose ids hash to it."""
+
+    def __init__(
+        self,
+        database: Database,
+        library: Library,
+        waits: Waits = Waits(),  # noqa: B008 - frozen
+        *,
+        worker: int = 0,
+        workers: int = 1,
+    ) -> None:
+        self.judgements: JudgementsByRun = lambda ids: {}  # the evaluator's job supplies its own
+        self.lag_seconds = 0.0  # how long the oldest batch of the last pass had waited for its scores
+        self.runs_written = 0  # since this process started, so other jobs can tell that nothing has changed
+        self.mine = f"cityHash64(id) % {workers} = {worker}" if workers > 1 else "1"
+        self._database, self._worker = database, worker
+        self._backlog = Backlog(database, worker)
+        self._grading = Grading(database, library, waits, lambda ids: self.judgements(ids))
+        self._started = self._heard_until = _now()
+        self._lock = threading.Lock()
+        self._spans_came = True
+        self._position: Position | None = None  # None until recovered, and again after a failure
+        self._written_ahead: set[str] = set()
+        self._due: dict[str, int] = {}
+        self._soonest: list[tuple[int, str]] = []
+
+    def spans_came(self) -> None:
+        """The embedded store's collector calls this, so that an idle server asks it nothing."""
+        self._spans_came = True
+
+    def run(self) -> bool:
+        """One pass. Returns whether more is waiting."""
+        with self._lock:
+            try:
+                return self._pass(self._position or self._recover())
+            except Exception:
+                self._position = None
+                raise
+
+    def catch_up(self) -> None:
+        self.spans_came()
+        while self.run():
+            pass
+
+    def rescore(self, ids: Collection[str]) -> None:
+        """Scores these runs again, with today's templates and judgements. Any thread may call it."""
+        with self._lock:
+            if self._position is None:
+                self._recover()
+            self._score_by_id(ids, self._heard_until)
+
+    def _recover(self) -> Position:
+        position = self._backlog.position()
+        rows = self._database.rows(f"SELECT id FROM runs WHERE revision > {position.revision} AND {self.mine}")
+        self._written_ahead = {run_id for (run_id,) in rows}
+        rows = self._database.rows(f"SELECT due, id FROM runs FINAL WHERE due > 0 AND {self.mine} ORDER BY due, id")
+        self._soonest = [(due, run_id) for due, run_id in rows]
+        self._due = {run_id: due for due, run_id in self._soonest}
+        self._database.next_revision(after=self._database.value("SELECT max(revision) FROM runs"))
+        self._position, self._spans_came = position, True
+        return position
+
+    def _pass(self, position: Position) -> bool:
+        now, more = _now(), False
+        if self._spans_came or not self._database.embedded:
+            self._spans_came = False
+            waiting = self._backlog.waiting(position)
+            ready = list(self._backlog.ready(position, waiting))
+            if len(ready) < len(waiting):
+                # Silence is only known up to the first batch that has not been read.
+                now, more = min(each.batch for each in set(waiting) - set(ready)), bool(ready)
+                self._spans_came = True
+            if ready:
+                self._score_batches(ready, now)
+            if len(ready) == len(waiting):
+                self._written_ahead.clear()
+            self.lag_seconds = (_now() - waiting[0].batch) / SECOND if waiting else 0
+        else:
+            self.lag_seconds = 0
+        self._heard_until = now
+        due: list[str] = []
+        while self._soonest and self._soonest[0][0] <= now and len(due) < RUNS_A_PASS:
+            when, run_id = heapq.heappop(self._soonest)
+            if self._due.get(run_id) == when:
+                del self._due[run_id]
+                due.append(run_id)
+        self._score_by_id(due, now)
+        return more or len(due) == RUNS_A_PASS
+
+    def _score_batches(self, ready: Sequence[Waiting], now: int) -> None:
+        batches = [(each.writer, each.batch) for each in ready]
+        locating.index(self._database, batches)
+        extent = locating.extent_of_batches(self._database, batches)
+        earlier = locating.possible_ids(self._database, extent.earlier) if extent.earlier else []
+        self._score(extent, self.mine, self._before([*earlier, *self._written_ahead]), earlier, now)
+        self._advance(dict(batches), locating.count_new_spans(self._database, extent))
+
+    def _advance(self, marks: dict[int, int], new_spans: int) -> None:
+        assert self._position is not None
+        # Until the runs written ahead of the position have all been redone, another crash must find them again.
+        revision = self._position.revision if self._written_ahead else self._database.next_revision()
+        position = Position(self._position.marks | marks, self._position.spans + new_spans, revision)
+        self._backlog.save(position)
+        self._position = position
+
+    def _score_by_id(self, ids: Collection[str], now: int) -> None:
+        before = self._before(ids)
+        chunk: list[str] = []
+        spans = 0
+        for number, (run_id, was) in enumerate(before.items(), start=1):
+            chunk.append(run_id)
+            spans += was.spans
+            if spans >= MAX_SPANS_A_PASS or number == len(before):
+                extent = locating.extent_of_runs(self._database, chunk)
+                self._score(extent, f"id IN {literal(chunk)}", before, (), now)
+                self._advance({}, 0)
+                chunk, spans = [], 0
+
+    def _before(self, ids: Collection[str]) -> dict[str, Before]:
+        if not ids:
+            return {}
+        among = f"id IN {literal(list(ids))} AND {self.mine}"
+        rows = self._database.rows(f"SELECT id, state, spans, settled, worker FROM runs FINAL WHERE {among}")
+        return {run_id: Before(*columns) for run_id, *columns in rows}
+
+    def _score(
+        self, extent: Extent, condition: str, before: dict[str, Before], covered: Collection[str], now: int
+    ) -> None:
+        """Writes the extent's runs, and withdraws those of `covered` whose spans now belong to other runs."""
+        rows = self._grading.rows(extent, condition, before, since=self._started, now=now)
+        revision = self._database.next_revision()
+        ids: list[str] = rows["id"].to_pylist()
+        # A pause is not the end of a run, so detectors wait for the rest, unless it has already broken a rule.
+        settled = [
+            revision if (state == "closed" or (state, verdict) == ("unfinished", "fail")) and not imported else 0
+            for state, verdict, imported in zip(
+                *(rows[name].to_pylist() for name in ("state", "verdict", "imported")), strict=True
+            )
+        ]
+        workers = [self._worker] * len(ids)
+        for position, run_id in enumerate(ids if before else ()):
+            if (was := before.get(run_id)) and was.settled:
+                settled[position], workers[position] = was.settled, was.worker
+        rows = rows.append_column("settled", pa.array(settled, pa.uint64()))
+        rows = rows.append_column("worker", pa.array(workers, pa.uint16()))
+        if gone := list((before.keys() & covered) - set(ids)):
+            tombstones = pa.table({"id": gone, "deleted": pa.repeat(pa.scalar(1, pa.uint8()), len(gone))})
+            rows = pa.concat_tables([rows, tombstones], promote_options="default")
+        if rows.num_rows:
+            revisions = pa.repeat(pa.scalar(revision, pa.uint64()), rows.num_rows)
+            self._database.insert_arrow("runs", rows.append_column("revision", revisions))
+        self.runs_written += rows.num_rows
+        for run_id, due in zip((*ids, *gone), rows["due"].to_pylist(), strict=True):
+            if due and self._due.get(run_id) != due:
+                self._due[run_id] = due
+                heapq.heappush(self._soonest, (due, run_id))
+            elif not due and run_id in self._due:
+                del self._due[run_id]

@@ -1,0 +1,145 @@
+"""Finds every stored span that belongs with some others, and says which run each belongs to.
+
+A run is known by its `workflow_instance_id`, else its conversation, else its trace. A span with no id, or a weaker one
+than others in its trace, takes that of its trace; where the trace holds several runs, that of its nearest ancestor.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from truepath_analytics.runs.span import INSTANCE_RANK
+from truepath_collector.store.database import Database
+from truepath_collector.store.sql import literal
+
+Batch = tuple[int, int]  # writer, batch
+Unit = tuple[int, int, int]  # writer, batch, unit
+
+TRACE = "lower(hex(trace_id))"
+SPAN_KEY = "bitXor(span_id, cityHash64(trace_id))"
+PARENT_KEY = "if(parent_id = 0, 0, bitXor(parent_id, cityHash64(trace_id)))"
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """A set of whole runs, as SQL over the table of spans."""
+
+    where: str
+    earlier: str | None  # the condition for those of its spans that are outside the fresh batches, if there are any
+    run: str  # a span's run id
+
+    def spans_of(self, ids: Iterable[str]) -> str:
+        return f"{self.where} AND {self.run} IN {literal(list(ids))}"
+
+
+def index(database: Database, batches: Collection[Batch]) -> None:
+    """Makes the batches' spans findable. Doing it twice does no harm."""
+    database.execute(f"INSERT INTO links {_links(_in_batches(batches))}")
+
+
+def extent_of_batches(database: Database, batches: Collection[Batch]) -> Extent:
+    """The runs that have a span in these batches, which have been indexed."""
+    fresh = _in_batches(batches)
+    units = _spread(database, _keys(fresh), f"NOT ({fresh})")
+    where = f"({fresh} OR {_in_units(units)})" if units else fresh
+    return Extent(where, _in_units(units) if units else None, _run_of_span(database, where))
+
+
+def extent_of_runs(database: Database, ids: Iterable[str]) -> Extent:
+    """These runs, and any that share a trace with them too closely to be told apart without reading both."""
+    where = _in_units(_spread(database, f"SELECT cityHash64(arrayJoin({literal(ids)}))", "1"))
+    return Extent(where, where, _run_of_span(database, where))
+
+
+def possible_ids(database: Database, where: str) -> list[str]:
+    """Every id under which those spans may have been filed before."""
+    ids = f"arrayJoin(if(id_rank = {INSTANCE_RANK}, [run_id], [run_id, {TRACE}]))"
+    return [row[0] for row in database.rows(f"SELECT DISTINCT {ids} FROM spans WHERE {where}") if row[0]]
+
+
+def count_new_spans(database: Database, extent: Extent) -> int:
+    """How many distinct spans the extent's fresh batches hold that its earlier ones did not."""
+    earlier = f"- uniqExactIf({SPAN_KEY}, {extent.earlier})" if extent.earlier else ""
+    return int(database.value(f"SELECT uniqExact({SPAN_KEY}) {earlier} FROM spans WHERE {extent.where}"))
+
+
+def _in_batches(batches: Collection[Batch]) -> str:
+    return f"(writer, batch) IN {literal(list(batches))}"
+
+
+def _in_units(units: Collection[Unit]) -> str:
+    return f"(writer, batch, unit) IN {literal(list(units))}" if units else "0"
+
+
+def _links(where: str) -> str:
+    # A trace binds its spans together only if one of them lacks a workflow_instance_id. Otherwise a job that makes
+    # a million runs inside one trace would have all of them read again for each new one.
+    return f"""
+        SELECT key, writer, batch, unit, key = unit OR loose AS binding
+        FROM (
+            SELECT writer, batch, unit, trace_id, id_rank < {INSTANCE_RANK} AS loose,
+                   if(loose AND id_rank > 0, cityHash64(run_id), unit) AS declared
+            FROM spans WHERE {where} GROUP BY ALL
+        )
+        ARRAY JOIN arrayDistinct([declared, cityHash64({TRACE})]) AS key"""
+
+
+def _keys(where: str) -> str:
+    return f"SELECT key FROM ({_links(where)})"
+
+
+def _spread(database: Database, keys: str, condition: str) -> set[Unit]:
+    """Follows links from `keys` until nothing new is found."""
+    found: set[Unit] = set()
+    while True:
+        rows = database.rows(f"""
+            SELECT DISTINCT unit.1, unit.2, unit.3
+            FROM (
+                SELECT groupArrayIf((writer, batch, unit), {condition}) AS units
+                FROM links WHERE key IN ({keys}) GROUP BY key HAVING max(binding)
+            )
+            ARRAY JOIN units AS unit""")
+        new = {(writer, batch, unit) for writer, batch, unit in rows} - found
+        if not new:
+            return found
+        found |= new
+        keys = _keys(_in_units(new))
+
+
+def _run_of_span(database: Database, where: str) -> str:
+    loose = f"SELECT trace_id FROM spans WHERE {where} AND id_rank < {INSTANCE_RANK}"
+    mixed = database.rows(f"""
+        SELECT cityHash64(trace_id), groupUniqArray((id_rank, run_id)) AS ids
+        FROM spans WHERE {where} AND trace_id IN ({loose}) GROUP BY trace_id HAVING length(ids) > 1""")
+    by_trace: dict[int, str] = {}
+    shared: list[int] = []
+    for trace, ids in mixed:
+        (top_rank, top_id), (next_rank, _), *_ = sorted(ids, reverse=True)
+        if next_rank < top_rank:
+            by_trace[trace] = top_id
+        else:
+            shared.append(trace)
+    run = f"if(id_rank = 0, {TRACE}, run_id)"
+    for key, owners in (("cityHash64(trace_id)", by_trace), (SPAN_KEY, _by_ancestor(database, where, shared))):
+        if owners:
+            run = f"transform({key}, CAST({literal(owners)}, 'Array(UInt64)'), {literal(owners.values())}, {run})"
+    return run
+
+
+def _by_ancestor(database: Database, where: str, traces: list[int]) -> dict[int, str]:
+    """In traces that hold several runs: the spans whose nearest ancestor with a stronger id decides for them."""
+    if not traces:
+        return {}
+    among = f"{where} AND cityHash64(trace_id) IN {literal(traces)}"
+    rows = database.rows(f"SELECT {SPAN_KEY}, {PARENT_KEY}, id_rank, run_id FROM spans WHERE {among} ORDER BY id_rank")
+    spans = {key: (parent, rank, run_id) for key, parent, rank, run_id in rows}
+    resolved: dict[int, tuple[int, str]] = {}
+    for key in spans:
+        path: dict[int, None] = {}
+        while key in spans and key not in resolved and key not in path:
+            path[key] = None
+            key = spans[key][0]
+        owner = resolved.get(key, (0, ""))
+        for each in reversed(path):
+            _, rank, run_id = spans[each]
+            resolved[each] = owner = (rank, run_id) if rank >= owner[0] else owner
+    return {key: run_id for key, (rank, run_id) in resolved.items() if 0 < rank >= spans[key][1]}

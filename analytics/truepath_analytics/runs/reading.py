@@ -1,0 +1,142 @@
+"""Reads runs from the table of spans: cheaply as one outline each, or in full."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from typing import Any
+
+import pyarrow as pa
+
+from truepath_analytics.runs.locating import PARENT_KEY, SPAN_KEY, TRACE, Extent
+from truepath_analytics.runs.model import MAX_CLOCK_SKEW_NS
+from truepath_analytics.runs.span import Span
+from truepath_collector.store.database import Database
+from truepath_collector.store.export import typed_attributes
+from truepath_collector.store.sql import literal
+
+MAX_SPANS = 100_000
+_SPANS_AT_ONCE = 30_000
+_END = "greatest(start_ns, end_ns)"
+_NO_ATTRIBUTES: Mapping[str, Any] = {}
+
+
+class Detail(IntEnum):
+    """Which spans come with their attributes and events, which can be far larger than all the rest."""
+
+    FACTS = auto()  # none
+    RUN = auto()  # those that may speak for the run
+    MESSAGES = auto()  # model calls too
+    EVERYTHING = auto()
+
+
+_WITH_ATTRIBUTES = {
+    Detail.FACTS: "0",
+    Detail.RUN: "(kind = 'workflow' OR parent_id = 0)",
+    Detail.MESSAGES: "(kind IN ('workflow', 'model') OR parent_id = 0)",
+    Detail.EVERYTHING: "1",
+}
+
+
+def _ranks(times: str) -> str:
+    return f"arrayEnumerateDense(arrayConcat(arraySort({times}), {times}))"
+
+
+# Runs of one shape have the same forms, tree, parts and order of times, row for row, so they assemble alike.
+SHAPE = f"""cityHash64(
+    forms,
+    arrayEnumerateDense(arrayConcat([0], keys, parents)),
+    arrayEnumerateDense(all_parts),
+    {_ranks("times")},
+    if(arrayUniq(starts) < length(starts), {_ranks("keys")}, []),
+    if(one_host, [], arrayConcat(
+        arrayEnumerateDense(arrayConcat([cityHash64('')], hosts)),
+        {_ranks(f"arrayConcat(times, arrayMap(start -> start + {MAX_CLOCK_SKEW_NS}, starts))")}))
+)"""
+
+
+@dataclass(slots=True)
+class Wanted:
+    """The labels of the spans whose content some rule reads."""
+
+    arguments: set[str] = field(default_factory=set)
+    results: set[str] = field(default_factory=set)
+
+    def add(self, label: str, *, arguments: bool, result: bool) -> None:
+        if arguments:
+            self.arguments.add(label)
+        if result:
+            self.results.add(label)
+
+    def __len__(self) -> int:
+        return len(self.arguments) + len(self.results)
+
+
+def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str = "1") -> pa.Table:
+    """A row for each run whose `id` meets the condition. Its arrays have an item for each of its stored spans."""
+    content = {"arguments": ("arguments", wanted.arguments), "results": ("result", wanted.results)}
+    texts = "".join(
+        f", groupArray(if(label IN {literal(labels)}, {column if labels else literal('')}, '')) AS {name}_read"
+        for name, (column, labels) in content.items()
+        if wanted
+    )
+    # The workflow span comes first, then the earliest.
+    first = "start_ns + if(kind = 'workflow', 0, 4611686018427387904)"
+    return database.arrow(f"""
+        SELECT * EXCEPT (parents, starts, ends, all_parts, hosts, times, one_host), {SHAPE} AS shape
+        FROM (
+            SELECT *, arrayConcat(starts, ends) AS times, arrayMin(hosts) = arrayMax(hosts) AS one_host,
+                   arrayMin(starts) AS first_ns, arrayMax(ends) AS last_ns
+            FROM (
+                SELECT
+                    {extent.run} AS id, max(batch) AS arrived, min(imported) AS history,
+                    argMinIf(task_id, {first}, task_id != '') AS task,
+                    argMinIf(version, {first}, version != '') AS release,
+                    argMinIf(input_hash, {first}, input_hash != 0) AS input,
+                    groupArray({SPAN_KEY}) AS keys, groupArray({PARENT_KEY}) AS parents, groupArray(form) AS forms,
+                    groupArray(start_ns) AS starts, groupArray({_END}) AS ends,
+                    groupArrayArray(parts) AS all_parts, groupArray(cityHash64(host)) AS hosts {texts}
+                FROM spans WHERE {extent.where} AND {condition} GROUP BY id
+            )
+        )""")
+
+
+def workflow_name(database: Database, extent: Extent, run_id: str) -> str:
+    """For a run that is too large to assemble."""
+    return str(database.value(f"SELECT max(workflow) FROM spans WHERE {extent.spans_of([run_id])}")) or "unnamed"
+
+
+def spans_by_run(
+    database: Database, extent: Extent, sizes: Mapping[str, int], detail: Detail
+) -> Iterator[tuple[str, list[Span]]]:
+    """The spans of the runs in `sizes`, in its order. It says roughly how many each has, to bound memory."""
+    ids: list[str] = []
+    spans = 0
+    for position, (run_id, size) in enumerate(sizes.items(), start=1):
+        ids.append(run_id)
+        spans += size
+        if spans >= _SPANS_AT_ONCE or position == len(sizes):
+            found = _read(database, extent, ids, detail)
+            yield from ((each, found[each]) for each in ids if each in found)
+            ids, spans = [], 0
+
+
+def _read(database: Database, extent: Extent, ids: Collection[str], detail: Detail) -> dict[str, list[Span]]:
+    asked = _WITH_ATTRIBUTES[detail]
+    rich = (
+        "'', '', ''"
+        if detail is Detail.FACTS
+        else f"""
+        if({asked}, arrayZip(attributes.keys, attributes.values), []), if({asked}, attribute_types, ''),
+        if({asked}, extras, '')"""
+    )
+    rows = database.rows(f"""
+        SELECT
+            {extent.run} AS id, {SPAN_KEY}, {PARENT_KEY}, span_id, {TRACE}, start_ns, {_END}, name, kind, label, agent,
+            workflow, failed, status_message, outcome, model, input_tokens, output_tokens, arguments, result,
+            convention, parts, clock, part_count, host, service, scope, id_rank, form, {rich}
+        FROM spans WHERE {extent.where} AND id IN {literal(list(ids))}""")
+    runs: dict[str, list[Span]] = {}
+    for run_id, *facts, attributes, types, extras in rows:
+        facts += (typed_attributes(attributes, types) if types else _NO_ATTRIBUTES, extras)
+        runs.setdefault(run_id, []).append(Span(*facts))
+    return runs

@@ -1,0 +1,121 @@
+"""Reads the table of runs, and the full runs behind its rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import islice
+
+from truepath_analytics.runs import locating, reading
+from truepath_analytics.runs.assembly import Assembly, assemble
+from truepath_analytics.runs.closing import in_state
+from truepath_analytics.runs.model import Run
+from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.summary import RunSummary
+from truepath_collector.store.database import Database
+from truepath_collector.store.sql import literal
+
+COLUMNS = ", ".join(field.name for field in fields(RunSummary))
+_RUNS_AT_ONCE = 2000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Selection:
+    """Which runs. A field left at its default selects everything."""
+
+    workflow: str = ""
+    version: str = ""
+    agent: str = ""  # with `rule`: the agent blamed for it; alone: any that took part
+    rule: str = ""  # broken
+    verdict: str = ""
+    outcome: str = ""
+    state: str = ""
+    task_id: str = ""
+    id_prefix: str = ""
+    since_ns: int = 0  # by the run's end
+    until_ns: int = 0
+    plumbing: bool = False  # whether traces with no agent activity count as runs
+
+    def sql(self) -> str:
+        exact = ("workflow", "version", "verdict", "outcome", "state", "task_id")
+        terms = [f"{name} = {literal(value)}" for name in exact if (value := getattr(self, name))]
+        if self.rule and self.agent:
+            terms.append(f"has(arrayZip(broken_rules, broken_agents), {literal((self.rule, self.agent))})")
+        elif self.rule:
+            terms.append(f"has(broken_rules, {literal(self.rule)})")
+        elif self.agent:
+            terms.append(f"(has(agents, {literal(self.agent)}) OR has(broken_agents, {literal(self.agent)}))")
+        if self.id_prefix:
+            terms.append(f"startsWith(id, {literal(self.id_prefix)})")
+        if self.since_ns:
+            terms.append(f"end_ns >= {self.since_ns:d}")
+        if self.until_ns:
+            terms.append(f"end_ns < {self.until_ns:d}")
+        if not self.plumbing:
+            terms.append("workflow != ''")
+        return " AND ".join(terms) or "1"
+
+
+class RunTable:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def summaries(self, selection: Selection, latest: int | None = None) -> list[RunSummary]:
+        """Oldest first. `latest` keeps only that many, those that ended last."""
+        where = selection.sql()
+        if latest is not None:
+            newest = f"SELECT id FROM runs FINAL WHERE {where} ORDER BY end_ns DESC, id LIMIT {latest:d}"
+            where = f"id IN ({newest})"
+        return self._select(f"runs FINAL WHERE {where} ORDER BY start_ns, id")
+
+    def summary(self, run_id: str) -> RunSummary | None:
+        return next(iter(self._select(f"runs FINAL WHERE id = {literal(run_id)}")), None)
+
+    def workflows(self) -> dict[str, int]:
+        """How many runs each has."""
+        sql = "SELECT workflow, count() FROM runs FINAL WHERE workflow != '' GROUP BY workflow ORDER BY workflow"
+        return dict(self.database.rows(sql))
+
+    def kinds(self, selection: Selection, alike: str = "score_hash, version") -> list[tuple[RunSummary, int]]:
+        """One run of each kind, with how many there are. Runs are of one kind when the columns in `alike` agree."""
+        sql = f"SELECT any(id), count() FROM runs FINAL WHERE {selection.sql()} GROUP BY {alike}"
+        counts = dict(self.database.rows(sql))
+        samples = self._select(f"runs FINAL WHERE id IN {literal(list(counts))}") if counts else []
+        return [(sample, counts[sample.id]) for sample in samples]
+
+    def settled(self, cursor: Mapping[str, int], limit: int = 50_000) -> tuple[list[RunSummary], dict[str, int]]:
+        """The live runs that first closed after `cursor`, about `limit` of them, and the cursor past them.
+
+        Start from an empty cursor. Each run comes once, however often it is scored again. Its cost follows new runs.
+        """
+        marks = "".join(f" OR (worker = {int(worker)} AND settled > {mark:d})" for worker, mark in cursor.items())
+        others = f"worker NOT IN {literal([int(worker) for worker in cursor])}" if cursor else "1"
+        new = f"settled > 0 AND ({others}{marks})"
+        passes = self.database.rows(f"SELECT settled, worker, count() FROM runs WHERE {new} GROUP BY ALL ORDER BY ALL")
+        moved, taken = dict(cursor), []
+        for revision, worker, runs in passes:
+            moved[str(worker)], limit = revision, limit - runs
+            taken.append((revision, worker))
+            if limit <= 0:
+                break
+        if not taken:
+            return [], moved
+        current = f"SELECT * FROM runs WHERE (settled, worker) IN {literal(taken)} ORDER BY revision DESC LIMIT 1 BY id"
+        return self._select(f"({current}) WHERE workflow != '' ORDER BY settled, end_ns"), moved
+
+    def runs(self, summaries: Sequence[RunSummary], detail: Detail = Detail.FACTS) -> Iterator[Run]:
+        return (assembly.run for assembly in self.assemblies(summaries, detail))
+
+    def assemblies(self, summaries: Sequence[RunSummary], detail: Detail) -> Iterator[Assembly]:
+        """In the same order. A run that is too large, or whose spans are gone, is left out."""
+        remaining = (summary for summary in summaries if summary.state != "too_large")
+        while chunk := list(islice(remaining, _RUNS_AT_ONCE)):
+            extent = locating.extent_of_runs(self.database, [summary.id for summary in chunk])
+            by_id = {summary.id: summary for summary in chunk}
+            sizes = {summary.id: summary.spans for summary in chunk}
+            for run_id, spans in reading.spans_by_run(self.database, extent, sizes, detail):
+                assembly, summary = assemble(run_id, spans), by_id[run_id]
+                run = in_state(assembly.run, assembly.progress, summary.state)
+                run.workflow, run.task_id, run.version = summary.workflow, summary.task_id, summary.version
+                yield replace(assembly, run=run)
+
+    def _select(self, source: str) -> list[RunSummary]:
+        return [RunSummary(*row) for row in self.database.rows(f"SELECT {COLUMNS} FROM {source}")]

@@ -1,0 +1,1 @@
+"""The ClickHouse store: connections, migrations, and the tables of spans and documents."""

@@ -1,0 +1,67 @@
+"""Stored spans as OTLP again."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import orjson
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
+
+from truepath_collector.protobuf import fill
+from truepath_collector.store.database import Database
+from truepath_collector.store.extras import load_extras, load_origin
+
+_COLUMNS = """origin, trace_id, span_id, parent_id, trace_state, name, span_kind, start_ns, end_ns, flags, status_code,
+    status_message, attributes, attribute_types, extras"""
+_PARSERS: dict[str, Any] = {"s": str, "i": int, "d": float, "b": "true".__eq__, "j": orjson.loads, "n": lambda _: None}
+_BYTES_AT_ONCE = 4 << 20
+_SPANS_A_REQUEST = 2000
+
+
+def export(database: Database) -> Iterator[ExportTraceServiceRequest]:
+    """Everything that is stored, in the order of its arrival, with bounded memory."""
+    batches = database.rows("SELECT writer, batch, any(batch_bytes) FROM spans GROUP BY ALL ORDER BY writer, batch")
+    first, size = 0, 0
+    for position, (writer, batch, batch_bytes) in enumerate(batches):
+        first, size = first or batch, size + batch_bytes
+        if size >= _BYTES_AT_ONCE or position + 1 == len(batches) or batches[position + 1][0] != writer:
+            yield from select(database, f"writer = {writer} AND batch BETWEEN {first} AND {batch}")
+            first, size = 0, 0
+
+
+def select(database: Database, condition: str) -> Iterator[ExportTraceServiceRequest]:
+    sql = f"SELECT {_COLUMNS} FROM spans WHERE {condition} ORDER BY batch, unit, start_ns LIMIT 1 BY trace_id, span_id"
+    for rows in database.arrow(sql).to_batches(_SPANS_A_REQUEST):
+        request = ExportTraceServiceRequest()
+        scopes: dict[str, ScopeSpans] = {}
+        for row in rows.to_pylist():
+            if row["origin"] not in scopes:
+                scopes[row["origin"]] = load_origin(request.resource_spans.add(), row["origin"])
+            _restore(scopes[row["origin"]].spans.add(), row)
+        if scopes:
+            yield request
+
+
+def typed_attributes(attributes: list[tuple[str, str]], types: str) -> dict[str, Any]:
+    """A stored span's attributes as Python values. Bytes stay base64."""
+    return {key: _PARSERS.get(letter, str)(text) for (key, text), letter in zip(attributes, types, strict=True)}
+
+
+def _restore(span: Span, row: Mapping[str, Any]) -> None:
+    span.trace_id, span.span_id = row["trace_id"], row["span_id"].to_bytes(8)
+    if row["parent_id"]:
+        span.parent_span_id = row["parent_id"].to_bytes(8)
+    span.name, span.kind = row["name"], row["span_kind"]
+    span.trace_state, span.flags = row["trace_state"], row["flags"]
+    span.start_time_unix_nano, span.end_time_unix_nano = row["start_ns"], row["end_ns"]
+    if row["status_code"] or row["status_message"]:
+        span.status.code, span.status.message = row["status_code"], row["status_message"]
+    for (key, text), letter in zip(row["attributes"], row["attribute_types"], strict=True):
+        value = span.attributes.add(key=key).value
+        if letter == "x":
+            value.bytes_value = base64.b64decode(text)
+        else:
+            fill(value, _PARSERS[letter](text))
+    if row["extras"]:
+        load_extras(span, row["extras"])

@@ -1,0 +1,1 @@
+"""Simulated payment agents, and the template that they are held to."""

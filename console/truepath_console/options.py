@@ -1,0 +1,44 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(flag: str, metavar: str, help: str, panel: str | None = None, *, variable: bool = True) -> Any:
+    envvar = "TRUEPATH_" + flag.removeprefix("--").replace("-", "_").upper() if variable else None
+    return typer.Option(flag, metavar=metavar, help=help, envvar=envvar, rich_help_panel=panel)
+
+
+Files = Annotated[
+    list[Path] | None,
+    typer.Argument(help="Trace files or folders. Without any, the running server or the stopped store is read."),
+]
+Server = Annotated[str | None, _option("--server", "URL", "A running Truepath server.")]
+Data = Annotated[Path | None, _option("--data", "DIR", "The embedded store's folder. Default: ~/.local/share/truepath")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Workflow = Annotated[str, _option("--workflow", "NAME", "Only the runs of this workflow.", variable=False)]
+Version = Annotated[str, _option("--version", "VERSION", "Only the runs of this release.", variable=False)]
+
+_INTAKE = "Reading spans"
+Conventions = Annotated[list[Path] | None, _option("--conventions", "FILE", "Span conventions of your own.", _INTAKE)]
+MaskFields = Annotated[list[str] | None, _option("--mask-field", "NAME", "Another field to mask.", _INTAKE)]
+MaskPatterns = Annotated[list[str] | None, _option("--mask-pattern", "REGEX", "Another pattern to mask.", _INTAKE)]
+
+Templates = Annotated[Path | None, _option("--templates", "DIR", "A folder of templates, reloaded when they change.")]
+Host = Annotated[str, _option("--host", "HOST", "The address to listen on.")]
+Port = Annotated[int, _option("--port", "PORT", "For OTLP/HTTP, the pages and the API. 0 takes any free port.")]
+GrpcPort = Annotated[int | None, _option("--grpc-port", "PORT", "For OTLP/gRPC. Default: 4317, if it is free.")]
+Grace = Annotated[float, _option("--grace", "SECONDS", "How long stragglers may follow another sender's last span.")]
+Idle = Annotated[float, _option("--idle", "SECONDS", "The silence that closes a run with no known end.")]
+
+_ALERTS = "Alerts and metrics"
+Notify = Annotated[list[str] | None, _option("--notify", "URL", "Where alerts go, as an Apprise URL.", _ALERTS)]
+PublicUrl = Annotated[str | None, _option("--public-url", "URL", "The address that links in alerts use.", _ALERTS)]
+RemoteWrite = Annotated[str | None, _option("--remote-write", "URL", "Push metrics to Prometheus.", _ALERTS)]
+OtlpMetrics = Annotated[str | None, _option("--otlp-metrics", "URL", "Push metrics over OTLP/HTTP.", _ALERTS)]
+MetricsInterval = Annotated[float, _option("--metrics-interval", "SECONDS", "How often to push metrics.", _ALERTS)]
+MetricsHeaders = Annotated[
+    list[str] | None, _option("--metrics-header", "'NAME: VALUE'", "A header for pushed metrics.", _ALERTS)
+]

@@ -1,0 +1,113 @@
+"""A running server, as a source of runs."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import httpx
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+from pydantic import TypeAdapter
+
+from truepath_analytics.runs.model import Run
+from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.summary import RunSummary
+from truepath_analytics.runs.table import Selection
+from truepath_collector.errors import UserError
+from truepath_collector.receivers.http import IMPORT_HEADER, PROTOBUF
+
+_TRIES_WHEN_BUSY = 30
+
+
+class ServerSource:
+    def __init__(self, url: str) -> None:
+        self._url = url.rstrip("/") if "://" in url else f"http://{url}"
+
+    def answers(self) -> bool:
+        """Whether Truepath is what listens there."""
+        try:
+            return "healthy" in httpx.get(f"{self._url}/healthz", timeout=2, trust_env=False).json()
+        except (httpx.HTTPError, ValueError, TypeError):
+            return False
+
+    def json(self, method: str, path: str, **arguments: Any) -> Any:
+        with self._request(method, path, **arguments) as response:
+            response.read()
+            try:
+                return response.json()
+            except ValueError:
+                raise UserError(f"{self} does not answer like a Truepath server.") from None
+
+    def workflows(self) -> dict[str, int]:
+        return dict(self.json("GET", "/api/bulk/workflows"))
+
+    def summaries(self, selection: Selection, latest: int | None = None) -> Sequence[RunSummary]:
+        lines = self._lines("/api/bulk/summaries", _query(selection, latest=latest))
+        return list(map(TypeAdapter(RunSummary).validate_json, lines))
+
+    def runs(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Run]:
+        lines = self._lines("/api/bulk/runs", _query(selection, detail=detail.value, latest=latest))
+        return map(TypeAdapter(Run).validate_json, lines)
+
+    def count_spans(self) -> int:
+        return int(self.json("GET", "/api/status")["spans"])
+
+    def export(self, selection: Selection) -> Iterator[ExportTraceServiceRequest]:
+        with self._request("GET", "/api/bulk/spans", params=_query(selection)) as response:
+            pending = bytearray()
+            for chunk in response.iter_bytes():
+                pending += chunk
+                while len(pending) >= (end := 4 + int.from_bytes(pending[:4])):
+                    yield ExportTraceServiceRequest.FromString(bytes(pending[4:end]))
+                    del pending[:end]
+
+    def load(self, requests: Iterable[ExportTraceServiceRequest]) -> tuple[int, int]:
+        sent = rejected = 0
+        headers = {"content-type": PROTOBUF, IMPORT_HEADER: "1"}
+        for request in requests:
+            with self._request("POST", "/v1/traces", content=request.SerializeToString(), headers=headers) as response:
+                rejected += ExportTraceServiceResponse.FromString(response.read()).partial_success.rejected_spans
+            sent += sum(len(scope.spans) for resource in request.resource_spans for scope in resource.scope_spans)
+        return sent - rejected, rejected
+
+    def rescore(self, selection: Selection) -> int:
+        return int(self.json("POST", "/api/rescore", json=asdict(selection))["runs"])
+
+    def __str__(self) -> str:
+        return self._url.rpartition("@")[2]
+
+    def _lines(self, path: str, query: dict[str, Any]) -> Iterator[bytes]:
+        # httpx's own iter_lines also splits at Unicode separators, which JSON leaves unescaped.
+        with self._request("GET", path, params=query) as response:
+            rest = b""
+            for chunk in response.iter_bytes(1 << 20):
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from lines
+
+    @contextmanager
+    def _request(self, method: str, path: str, **arguments: Any) -> Iterator[httpx.Response]:
+        token = os.environ.get("TRUEPATH_TOKEN")
+        headers = {"authorization": f"Bearer {token}"} if token else {}
+        try:
+            with httpx.Client(base_url=self._url, headers=headers, timeout=httpx.Timeout(300, connect=5)) as client:
+                for tries_left in reversed(range(_TRIES_WHEN_BUSY)):
+                    with client.stream(method, path, **arguments) as response:
+                        if response.is_success:
+                            yield response
+                            return
+                        if response.status_code not in (429, 503) or not tries_left:
+                            said = response.read().decode(errors="ignore")[:300].strip()
+                            raise UserError(f"{self} answered {response.status_code} to {path}: {said!r}")
+                    time.sleep(1)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise UserError(f"Cannot reach a server at {self}: {error}") from None
+
+
+def _query(selection: Selection, **others: int | None) -> dict[str, Any]:
+    given = {name: value for name, value in asdict(selection).items() if value}
+    return given | {name: value for name, value in others.items() if value is not None}

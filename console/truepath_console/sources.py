@@ -1,0 +1,216 @@
+"""Where a command gets its runs: files, a running server, or a stopped store."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from truepath.masking import Masker
+from truepath_analytics.fidelity import Scorer, Template
+from truepath_analytics.jobs.history import request_rescore
+from truepath_analytics.jobs.scoring import ScoringJob
+from truepath_analytics.runs import locating
+from truepath_analytics.runs.backlog import Backlog
+from truepath_analytics.runs.grading import detail_for
+from truepath_analytics.runs.library import Library
+from truepath_analytics.runs.model import Run
+from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.summary import RunSummary, regraded
+from truepath_analytics.runs.table import RunTable, Selection
+from truepath_collector import readers
+from truepath_collector.admission import BAD_IDS
+from truepath_collector.collector import Collector
+from truepath_collector.conventions import BUILT_IN, Convention
+from truepath_collector.errors import UserError
+from truepath_collector.store import export
+from truepath_collector.store.database import Database, StoreInUse
+from truepath_collector.store.documents import Documents
+from truepath_collector.store.schema import migrate
+from truepath_console.settings import ADDRESS_FILE, DEFAULT_SERVER, default_data
+
+Requests = Iterable[ExportTraceServiceRequest]
+EVERYTHING = Selection()
+_RUNS_AN_EXPORT = 1000
+
+
+class Source(Protocol):
+    def workflows(self) -> dict[str, int]:
+        """How many runs each has."""
+
+    def summaries(self, selection: Selection, latest: int | None = None) -> Sequence[RunSummary]:
+        """Oldest first, with their stored scores. `latest` keeps only that many."""
+
+    def runs(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Run]:
+        """The same runs in full, less any that is too large."""
+
+    def count_spans(self) -> int:
+        """Distinct ones, in all of it."""
+
+    def export(self, selection: Selection) -> Requests: ...
+
+    def load(self, requests: Requests) -> tuple[int, int]:
+        """Imports them as history. Returns how many spans were stored, and how many rejected."""
+
+    def rescore(self, selection: Selection) -> int: ...
+
+
+class StoreSource:
+    """A store that this process has open."""
+
+    def __init__(
+        self,
+        database: Database,
+        library: Library | None = None,
+        conventions: Sequence[Convention] = BUILT_IN,
+        masker: Masker | None = None,
+    ) -> None:
+        self._database, self._table = database, RunTable(database)
+        self._library, self._conventions, self._masker = library or Library(), conventions, masker
+
+    def __str__(self) -> str:
+        return self._database.place
+
+    def workflows(self) -> dict[str, int]:
+        return self._table.workflows()
+
+    def summaries(self, selection: Selection, latest: int | None = None) -> Sequence[RunSummary]:
+        return self._table.summaries(selection, latest)
+
+    def runs(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Run]:
+        return self._table.runs(self.summaries(selection, latest), detail)
+
+    def count_spans(self) -> int:
+        return Backlog(self._database).count_spans()[0]
+
+    def export(self, selection: Selection) -> Requests:
+        if selection == EVERYTHING:
+            yield from export.export(self._database)
+            return
+        ids = [summary.id for summary in self.summaries(selection)]
+        for start in range(0, len(ids), _RUNS_AN_EXPORT):
+            chunk = ids[start : start + _RUNS_AN_EXPORT]
+            yield from export.select(self._database, locating.extent_of_runs(self._database, chunk).spans_of(chunk))
+
+    def load(self, requests: Requests) -> tuple[int, int]:
+        with closing(Collector(self._database, self._conventions, self._masker)) as collector:
+            counts = collector.load(requests)
+        self.catch_up()
+        return counts
+
+    def catch_up(self) -> None:
+        """Scores the spans that are waiting, such as those that came just before a server stopped."""
+        backlog = Backlog(self._database)
+        if backlog.waiting(backlog.position()):
+            ScoringJob(self._database, self._library).catch_up()
+
+    def rescore(self, selection: Selection) -> int:
+        print("The runs will be scored again when the server next starts.", file=sys.stderr)
+        return request_rescore(self._database, selection)
+
+
+@contextmanager
+def open_source(
+    files: Sequence[Path] | None,
+    server: str | None = None,
+    data: Path | None = None,
+    *,
+    template: Template | None = None,
+    options: readers.ReadOptions | None = None,
+    conventions: Sequence[Convention] = BUILT_IN,
+    masker: Masker | None = None,
+    create: bool = False,
+) -> Iterator[Source]:
+    """Files pass through a temporary store, where `template` also takes the runs that name no workflow."""
+    if files:
+        with Database.temporary() as database:
+            migrate(database)
+            library = Library([template] if template else [], claims_unnamed=True)
+            source = StoreSource(database, library, conventions, masker)
+            load_files(source, files, options or readers.ReadOptions())
+            yield source
+        return
+    from truepath_console.remote import ServerSource
+
+    if not server and not data and ServerSource(DEFAULT_SERVER).answers():
+        server = DEFAULT_SERVER
+    if server:
+        yield ServerSource(server)
+        return
+    folder = data or default_data()
+    if not create and not (folder / "clickhouse").is_dir():
+        where = f"{folder} holds no store" if data else f"No server answers at {DEFAULT_SERVER} and {folder} is empty"
+        raise UserError(f"{where}. Name trace files, a running server (--server) or a store's folder (--data).")
+    try:
+        database = Database.in_folder(folder)
+    except StoreInUse:
+        address = folder / ADDRESS_FILE
+        if not address.exists() or not ServerSource(address.read_text()).answers():
+            raise
+        yield ServerSource(address.read_text())
+        return
+    with database:
+        migrate(database)
+        source = StoreSource(database, Library.last_in_force(Documents(database)), conventions, masker)
+        source.catch_up()
+        yield source
+
+
+def masker_for(fields: Sequence[str], patterns: Sequence[str]) -> Masker:
+    try:
+        return Masker(fields, patterns)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def load_files(source: Source, files: Sequence[Path], options: readers.ReadOptions) -> int:
+    """Returns how many spans were read. A long load shows its progress on a terminal."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("Reading", total=readers.total_bytes(files))
+            spans, rejected = source.load(readers.read(files, options, lambda done: bar.update(task, completed=done)))
+    else:
+        spans, rejected = source.load(readers.read(files, options))
+    if rejected and not spans:
+        raise UserError(f"{', '.join(map(str, files))}: no span can be used: {BAD_IDS}.")
+    if rejected:
+        print(f"warning: {rejected:,} of {spans + rejected:,} spans were left out: {BAD_IDS}.", file=sys.stderr)
+    return spans
+
+
+def selection_for(source: Source, template: Template, selection: Selection = EVERYTHING) -> Selection:
+    """The runs that a template given on the command line is meant for."""
+    if selection.workflow:
+        return selection
+    workflows = source.workflows()
+    if template.name in workflows or not workflows:
+        if others := sum(workflows.values()) - workflows.get(template.name, 0):
+            print(f"note: left out {others:,} runs of workflows other than {template.name!r}.", file=sys.stderr)
+        return replace(selection, workflow=template.name)
+    if len(workflows) > 1:
+        names = ", ".join(map(repr, list(workflows)[:10]))
+        raise UserError(f"No run belongs to the workflow {template.name!r}. Choose one with --workflow: {names}.")
+    return selection
+
+
+def graded(source: Source, template: Template, selection: Selection = EVERYTHING) -> list[RunSummary]:
+    """Summaries of the runs that `template` is meant for, scored by it whatever their stored scores are."""
+    selection = selection_for(source, template, selection)
+    summaries = source.summaries(selection)
+    if all(summary.template_version == template.version for summary in summaries):
+        return list(summaries)
+    scorer = Scorer(template)
+    grades = {run.id: scorer.score(run).grade for run in source.runs(selection, detail_for(scorer))}
+    return [regraded(each, grades[each.id], template.version) for each in summaries if each.id in grades]
+
+
+def framed(request: ExportTraceServiceRequest) -> bytes:
+    """As the OpenTelemetry Collector's file exporter writes protobuf."""
+    body = request.SerializeToString()
+    return len(body).to_bytes(4) + body
