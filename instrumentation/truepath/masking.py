@@ -273,7 +273,8 @@ def _is_card(digits: str) -> bool:
 
 
 def _apply(text: str, edits: list[tuple[int, int, str]]) -> str:
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for start, end, replacement in edits:
         pieces += (text[position:start], replacement)
         position = end

@@ -40,12 +40,16 @@ MESSAGE = "truepath.message"
 REASON = "truepath.reason"
 READ = "truepath.read"
 WRITE = "truepath.write"
+CLOSE = "truepath.close"
 
 # Values of OUTCOME.
 SUCCESS = "success"
 FAILURE = "failure"
 PAUSED = "paused"
 PREVENTED = "prevented"
+
+# The header that carries a run.
+CARRIER = "truepath-context"
 
 # Marks inside captured content. A rule that needs a marked value is unknown.
 MASKED = "[truepath:masked]"
