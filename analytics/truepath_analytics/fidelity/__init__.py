@@ -2,6 +2,7 @@
 
 from truepath_analytics.fidelity.alignment import Aligned, Alignment, transitions
 from truepath_analytics.fidelity.content import Gap
+from truepath_analytics.fidelity.discovery import discover
 from truepath_analytics.fidelity.grader import Grader
 from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.loading import load_template, parse_template
@@ -45,6 +46,7 @@ __all__ = [
     "Template",
     "Unknown",
     "Violation",
+    "discover",
     "json_schema",
     "load_python_rules",
     "load_template",

@@ -17,7 +17,7 @@ from truepath_analytics.fidelity.results import Score
 from truepath_analytics.fidelity.rules import Breach, Forbidden, Order, Repeat
 from truepath_analytics.fidelity.shelves import Entry, Match, position_of
 from truepath_analytics.fidelity.template import Template
-from truepath_analytics.runs.model import Kind, precedes
+from truepath_analytics.runs.model import Kind
 
 Move = Literal["match", "skipped", "extra", "moved", "failed", "other"]
 
@@ -136,10 +136,9 @@ class _Repair:
         ]
         for rule in orders:
             for entry in history.shelves.all((rule.owner.id, "done")):
-                if entry in self.items and (finding := rule.check(history, entry)) is not None:
-                    if finding is True or isinstance(finding, Breach):
-                        match = history.predecessor_match(rule.owner, rule.after.id, entry)
-                        self._require(self.items[entry], rule.after.id, match)
+                if entry in self.items and isinstance(rule.check(history, entry), bool | Breach):
+                    match = history.predecessor_match(rule.owner, rule.after.id, entry)
+                    self._require(self.items[entry], rule.after.id, match)
         for item in self.skipped:  # grows as steps that were put in need others
             for rule in orders:
                 match: Match = tuple((name, label, "anything") for name, label in sorted(item.key))
@@ -153,9 +152,13 @@ class _Repair:
         first = min(filter(None, firsts), key=position_of, default=None)
         earlier = self.items[first] if first else self._put_in(step, match, item.place)
         item.after.append(earlier)
-        if first and item.entry and first.position < item.place and precedes(first.call, item.entry.call) is False:
-            if not self.history.before(step, item.entry, match).entry:
-                self.overlapping.add(item)
+        if (
+            first
+            and item.entry
+            and first.position < item.place
+            and not self.history.before(step, item.entry, match).entry
+        ):
+            self.overlapping.add(item)
 
     def _put_in(self, step: str, match: Match, before: float) -> _Item:
         key = frozenset((name, label) for name, label, _ in match if label >= 0)
@@ -208,7 +211,7 @@ def _most_that_can_stay(items: Sequence[_Item]) -> set[_Item]:
 
 
 def _in_order(items: Sequence[_Item], staying: set[_Item]) -> list[_Item]:
-    """The items with each after all that it needs, those that stay in their own order, and the rest near their places."""
+    """Each item after all that it needs: those that stay in their own order, and the rest near their places."""
     needs = {item: set(item.after) for item in items}
     for first, second in pairwise(item for item in items if item in staying):
         needs[second].add(first)

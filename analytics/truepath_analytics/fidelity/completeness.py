@@ -125,9 +125,9 @@ class Completeness:
             if any_sure(tried) and not self.find((step.id, "done"), _as(key, "nothing")):
                 return "it was tried and failed, and the run stopped there"
             doubt = Gap("unknown", f"{step.id} {UNMATCHED.reason}")
-        if step.when and history.evaluate(step.when, step, None, key).truth is False:
-            if history.applies(step, None, key) is False:
-                return None  # it was not called for, so it holds nothing back
+        refuted = step.when and history.evaluate(step.when, step, None, key).truth is False
+        if refuted and history.applies(step, None, key) is False:
+            return None  # it was not called for, so it holds nothing back
         for precondition in step.preconditions:
             truth = history.evaluate(precondition, step, None, key).truth
             if truth is False or (isinstance(truth, Gap) and truth.kind == "absent"):

@@ -78,7 +78,7 @@ class History:
         self._run_value: dict[str, Any] | None = None
 
     def add(self, call: Call) -> Entry:
-        """Adds the next call, in the order of their starts. One that is in flight is `ok` and ends in the far future."""
+        """Adds the next call, in the order of their starts. One in flight is `ok` and ends in the far future."""
         position = len(self.entries)
         entry = Entry(
             call, position, call.row if self._by_row else position, self.process.matching(call.kind, call.name)

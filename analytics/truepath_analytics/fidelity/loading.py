@@ -36,6 +36,7 @@ _MODEL_UNDER = {
     "consistent": "ConsistentSpec",
     "weights": "WeightsSpec",
     "applies_to": "AppliesToSpec",
+    "alerts": "AlertsSpec",
 }
 
 
@@ -123,6 +124,7 @@ class _Builder:
             objective=spec.objective,
             timeout=spec.timeout,
             applies_to=spec.applies_to,
+            alerts=spec.alerts,
             weights=weights,
             rules=tuple(found.values()),
             process=process,
@@ -131,7 +133,7 @@ class _Builder:
     def version(self) -> str:
         words = {"__all__": {"description"}}
         unscored: Any = dict.fromkeys(("steps", "contracts", "consistent"), words)
-        unscored |= dict.fromkeys(("description", "objective", "version"), True)
+        unscored |= dict.fromkeys(("description", "objective", "version", "alerts"), True)
         content = self.spec.model_dump_json(exclude=unscored, exclude_defaults=True)
         code = [registered[name].digest for step in self.spec.steps for name in step.python]
         digest = hashlib.sha256(orjson.dumps([orjson.loads(content), code], option=orjson.OPT_SORT_KEYS)).hexdigest()

@@ -29,6 +29,7 @@ def _short_for(key: str, model: Any) -> BeforeValidator:
     return BeforeValidator(lambda v: v if isinstance(v, dict) else {key: v}, json_schema_input_type=str | model)
 
 
+_DURATION_TEXT = BeforeValidator(_seconds, json_schema_input_type=float | str)
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Fields = Annotated[Names, Field(max_length=MAX_FIELDS)]
@@ -136,6 +137,18 @@ class AppliesToSpec(Spec):
     agent: Names = []
     """Globs on the name of any agent in the run."""
 
+    def __bool__(self) -> bool:
+        return bool(self.service or self.agent)
+
+
+class AlertsSpec(Spec):
+    reliability: float | None = Field(None, gt=0, le=1)
+    """Alert when the share of successful runs falls below this."""
+    unknown: float | None = Field(None, ge=0, le=1)
+    """Alert when the share of unknown verdicts rises above this."""
+    silence: Annotated[float, Field(ge=0), _DURATION_TEXT] | None = None
+    """Alert after this long with no run. The default is learnt from traffic, and 0 is never."""
+
 
 class TemplateSpec(Spec):
     name: Name
@@ -149,10 +162,11 @@ class TemplateSpec(Spec):
     weights: WeightsSpec = WeightsSpec()
     objective: float | None = Field(None, ge=0, le=1)
     """Alert when mean fidelity falls below this."""
-    timeout: Annotated[float, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=float | str)] | None = None
+    timeout: Annotated[float, Field(gt=0), _DURATION_TEXT] | None = None
     """How long a run may stay pending: seconds, or such as 15m, 2h or 1d."""
     applies_to: AppliesToSpec = AppliesToSpec()
     """Claims runs whose spans name no workflow."""
+    alerts: AlertsSpec = AlertsSpec()
 
 
 class FileSpec(Spec):

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from truepath_analytics.fidelity.results import Dimension
 from truepath_analytics.fidelity.rules import Rule
-from truepath_analytics.fidelity.spec import AppliesToSpec
+from truepath_analytics.fidelity.spec import AlertsSpec, AppliesToSpec
 from truepath_analytics.fidelity.steps import Process, Step, fits
 
 
@@ -19,6 +19,7 @@ class Template:
     objective: float | None
     timeout: float | None  # seconds
     applies_to: AppliesToSpec
+    alerts: AlertsSpec
     weights: Mapping[Dimension, float]
     rules: tuple[Rule, ...] = field(repr=False)
     process: Process = field(repr=False)
