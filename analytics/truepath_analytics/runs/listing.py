@@ -1,0 +1,61 @@
+"""Pages of runs, newest or worst first."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from truepath_analytics.runs.summary import RunSummary
+from truepath_analytics.runs.table import COLUMNS, Selection
+from truepath_collector.store.database import Database
+from truepath_collector.store.sql import literal
+
+Order = Literal["newest", "worst"]
+
+_KEYS: dict[Order, str] = {"newest": "-toInt64(end_ns), id", "worst": "ifNull(fidelity, 2), -toInt64(end_ns), id"}
+_SORTS: dict[Order, str] = {"newest": "end_ns DESC, id", "worst": "fidelity NULLS LAST, end_ns DESC, id"}
+_MOST_CHOICES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """Values worth offering in a filter."""
+
+    versions: list[str]
+    agents: list[str]
+    rules: list[str]
+
+
+def list_runs(
+    database: Database, where: str, order: Order = "newest", limit: int = 50, after: str = ""
+) -> list[RunSummary]:
+    """The runs that meet the SQL condition and come past the run `after`, so that new runs shift no later page."""
+    if after:
+        keys = database.rows(f"SELECT {_KEYS[order]} FROM runs FINAL WHERE id = {literal(after)}")
+        where = f"{where} AND ({_KEYS[order]}) > {literal(tuple(keys[0]))}" if keys else "0"
+    # FINAL would merge the whole table first. Taking a few rows and dropping the replaced ones is ten times quicker.
+    asked = limit + 20
+    while True:
+        rows = database.rows(f"""
+            SELECT revision, {COLUMNS} FROM runs WHERE {where} AND NOT deleted ORDER BY {_SORTS[order]} LIMIT {asked:d}
+        """)
+        among = literal([row[1] for row in rows])
+        current = dict(database.rows(f"SELECT id, max(revision) FROM runs WHERE id IN {among} GROUP BY id"))
+        found = {row[1]: RunSummary(*row[1:]) for row in rows if current.get(row[1]) == row[0]}
+        if len(found) >= limit or len(rows) < asked:
+            return list(found.values())[:limit]
+        asked *= 4
+
+
+def count_runs(database: Database, where: str) -> int:
+    return int(database.value(f"SELECT count() FROM runs FINAL WHERE {where}"))
+
+
+def choices(database: Database, workflow: str) -> Choices:
+    """Versions come oldest first."""
+    kinds = f"""
+        SELECT version, min(end_ns) AS first, any(agents) AS agents, any(broken_rules) AS rules
+        FROM runs WHERE {Selection(workflow=workflow).sql()} GROUP BY version, score_hash"""
+    versions, agents, rules = database.rows(f"""
+        SELECT arrayDistinct(arrayMap(each -> each.2, arraySort(groupArray((first, version))))),
+               groupUniqArrayArray({_MOST_CHOICES})(agents), groupUniqArrayArray({_MOST_CHOICES})(rules)
+        FROM ({kinds})""")[0]
+    return Choices(list(filter(None, versions))[-_MOST_CHOICES:], sorted(agents), sorted(rules))

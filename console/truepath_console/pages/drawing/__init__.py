@@ -1,0 +1,1 @@
+"""Geometry for the SVG drawings. The markup is in templates/drawings.html."""

@@ -1,0 +1,82 @@
+"""The first page: how each workflow is doing now."""
+
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from truepath_analytics.alerts.records import IncidentBook
+from truepath_analytics.runs import trends
+from truepath_analytics.runs.listing import list_runs
+from truepath_analytics.runs.table import Selection
+from truepath_analytics.runs.totals import totals
+from truepath_console.pages.drawing.charts import trend_chart
+from truepath_console.pages.filters import time_text
+from truepath_console.pages.ranking import ranking
+from truepath_console.pages.rendering import render
+from truepath_console.services import Services
+
+MOST_WORKFLOWS = 30
+MOST_INCIDENTS = 4
+WORST_RUNS = 6
+
+
+def attach(router: APIRouter, services: Services) -> None:
+    database, book = services.database, IncidentBook(services.documents)
+
+    @router.get("/")
+    def overview(request: Request, workflow: str = "", range: trends.Range | None = None) -> Response:
+        present, incidents = trends.presences(database), book.incidents()
+        # The workflow that was asked for, then those in trouble, then the busiest.
+        troubled = [incident.workflow for incident in incidents if incident.state == "open"]
+        names = [name for name in dict.fromkeys([workflow, *troubled, *present]) if name in present][:MOST_WORKFLOWS]
+        found, kinds = trends.survey(database, trends.windows(database, {n: present[n] for n in names}, range))
+        errors = list(services.library.errors.values())
+        if not found:
+            return render(request, "welcome.html", url=services.url, errors=errors)
+
+        workflow = next(iter(found))
+        trend, template = found[workflow], services.library.templates.get(workflow)
+        window = trend.window
+        recent = [
+            each
+            for each in incidents
+            if each.resolved_at is None or (each.workflow == workflow and each.resolved_at * 1e9 >= window.since_ns)
+        ]
+        views = book.views(recent, time.time())
+        weighted = trends.sampled(database, kinds[workflow])
+        added_up = totals(weighted, template)
+        failing = Selection(workflow=workflow, verdict="fail", since_ns=window.since_ns).sql()
+        return render(
+            request,
+            "overview.html",
+            workflow=workflow,
+            template=template,
+            errors=errors,
+            ranges=trends.RANGES,
+            asked_range=range,
+            trend=trend,
+            scope={"workflow": workflow, "since": time_text(window.since_ns) if window.range != "all" else ""},
+            chart=trend_chart(trend, template and template.objective, stretches(views, workflow)),
+            totals=added_up,
+            ranking=ranking(weighted, added_up, template),
+            incidents=views[:MOST_INCIDENTS],
+            more_incidents=max(0, len(views) - MOST_INCIDENTS),
+            workflows=[(name, found[name], trend_chart(found[name])) for name in present if name in found],
+            more_workflows=max(0, len(present) - MOST_WORKFLOWS),
+            troubled=troubled,
+            worst=list_runs(database, failing, "worst", WORST_RUNS) if trend.overall.failed else [],
+        )
+
+
+def stretches(incidents: Sequence[dict[str, Any]], workflow: str) -> Iterator[tuple[int, int]]:
+    """From each incident's onset to its end, or to now, in nanoseconds."""
+    for incident in incidents:
+        if incident["workflow"] == workflow:
+            onset, end = (
+                int(datetime.fromisoformat(text).timestamp() * 1e9) if text else time.time_ns()
+                for text in (incident["onset"], incident["resolved_at"])
+            )
+            yield onset, end
