@@ -43,6 +43,8 @@ def fill(target: AnyValue, value: Any) -> None:
     match value:
         case str():
             target.string_value = value
+        case bytes():
+            target.bytes_value = value
         case bool():
             target.bool_value = value
         case int():

@@ -8,11 +8,13 @@ import heapq
 import threading
 import time
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from truepath_analytics.runs import locating
-from truepath_analytics.runs.backlog import MAX_SPANS_A_PASS, Backlog, Position, Waiting
+from truepath_analytics.runs.backlog import MAX_SPANS_A_CHUNK, Backlog, Position, Waiting
 from truepath_analytics.runs.closing import SECOND, Waits
 from truepath_analytics.runs.grading import Before, Grading, JudgementsByRun
 from truepath_analytics.runs.library import Library
@@ -25,6 +27,13 @@ RUNS_A_PASS = 10_000
 
 def _now() -> int:
     return time.time_ns() // 1000
+
+
+class _Located(NamedTuple):
+    marks: dict[int, int]
+    extent: Extent
+    earlier_ids: list[str]
+    new_spans: int
 
 
 class ScoringJob:
@@ -95,13 +104,13 @@ class ScoringJob:
         if self._spans_came or not self._database.embedded:
             self._spans_came = False
             waiting = self._backlog.waiting(position)
-            ready = list(self._backlog.ready(position, waiting))
+            chunks = self._backlog.ready(position, waiting)
+            ready = [each for chunk in chunks for each in chunk]
             if len(ready) < len(waiting):
                 # Silence is only known up to the first batch that has not been read.
                 now, more = min(each.batch for each in set(waiting) - set(ready)), bool(ready)
                 self._spans_came = True
-            if ready:
-                self._score_batches(ready, now)
+            self._score_chunks(chunks, now)
             if len(ready) == len(waiting):
                 self._written_ahead.clear()
             self.lag_seconds = (_now() - waiting[0].batch) / SECOND if waiting else 0
@@ -117,13 +126,21 @@ class ScoringJob:
         self._score_by_id(due, now)
         return more or len(due) == RUNS_A_PASS
 
-    def _score_batches(self, ready: Sequence[Waiting], now: int) -> None:
-        batches = [(each.writer, each.batch) for each in ready]
+    def _score_chunks(self, chunks: Sequence[Sequence[Waiting]], now: int) -> None:
+        # One thread finds the next chunks' runs while this one scores.
+        with ThreadPoolExecutor(1, "truepath-locator") as locator:
+            for number, located in enumerate(locator.map(self._locate, chunks), start=1):
+                before = self._before([*located.earlier_ids, *self._written_ahead])
+                heard_until = chunks[number][0].batch if number < len(chunks) else now
+                self._score(located.extent, self.mine, before, located.earlier_ids, min(now, heard_until))
+                self._advance(located.marks, located.new_spans)
+
+    def _locate(self, chunk: Sequence[Waiting]) -> _Located:
+        batches = [(each.writer, each.batch) for each in chunk]
         locating.index(self._database, batches)
         extent = locating.extent_of_batches(self._database, batches)
         earlier = locating.possible_ids(self._database, extent.earlier) if extent.earlier else []
-        self._score(extent, self.mine, self._before([*earlier, *self._written_ahead]), earlier, now)
-        self._advance(dict(batches), locating.count_new_spans(self._database, extent))
+        return _Located(dict(batches), extent, earlier, locating.count_new_spans(self._database, extent))
 
     def _advance(self, marks: dict[int, int], new_spans: int) -> None:
         assert self._position is not None
@@ -140,7 +157,7 @@ class ScoringJob:
         for number, (run_id, was) in enumerate(before.items(), start=1):
             chunk.append(run_id)
             spans += was.spans
-            if spans >= MAX_SPANS_A_PASS or number == len(before):
+            if spans >= MAX_SPANS_A_CHUNK or number == len(before):
                 extent = locating.extent_of_runs(self._database, chunk)
                 self._score(extent, f"id IN {literal(chunk)}", before, (), now)
                 self._advance({}, 0)

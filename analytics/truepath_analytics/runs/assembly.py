@@ -69,9 +69,9 @@ def assemble(run_id: str, rows: Sequence[Span]) -> Assembly:
     return Assembly(run, progress, head.service, spans)
 
 
-def _preference(span: Span) -> tuple[bool, int, int]:
-    """Of a span's copies the last in this order stands: an application may export its own beside the decorators'."""
-    return bool(span.clock), span.end, span.form
+def _preference(span: Span) -> tuple[bool, int, int, int]:
+    """Of a span's copies the last in this order stands: the decorators' own, then the one that came last."""
+    return bool(span.clock), span.end, span.batch, span.form
 
 
 def _link(spans: Sequence[Span], by_key: dict[int, Span]) -> list[Span]:
@@ -109,7 +109,7 @@ def _heads(spans: Sequence[Span], top_down: Sequence[Span]) -> list[Span]:
     enclosing = _nearest(top_down, "workflow")
     workflows = [span for span in spans if span.kind == "workflow"]
     return (
-        [span for span in workflows if span.part_count]
+        [span for span in workflows if span.scope == wire.SCOPE]
         or [span for span in workflows if span.key not in enclosing]
         or [span for span in spans if not span.parent_key and span.kind in ("agent", "other", "model")]
     )

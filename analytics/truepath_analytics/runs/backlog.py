@@ -5,7 +5,7 @@ and each batch names the one before it, which shows a gap where a replica lags.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from truepath_collector.store.database import Database
 from truepath_collector.store.documents import Documents
 from truepath_collector.store.sql import literal
 
-MAX_SPANS_A_PASS = 400_000
-MAX_BYTES_A_PASS = 256 << 20
+MAX_SPANS_A_CHUNK = 250_000
+MAX_BYTES_A_CHUNK = 160 << 20
+MAX_CHUNKS_A_PASS = 8
 # A gap that lasts this long is a batch that was deleted.
 GAP_PATIENCE_SECONDS = 120
 
@@ -57,27 +58,32 @@ class Backlog:
             WHERE {known}{beyond} GROUP BY writer, batch ORDER BY batch""")
         return [Waiting(*row) for row in rows]
 
-    def ready(self, position: Position, waiting: Sequence[Waiting]) -> Iterator[Waiting]:
-        """The first of `waiting` that have no gap before them, as many as fit in one pass."""
+    def ready(self, position: Position, waiting: Sequence[Waiting]) -> list[list[Waiting]]:
+        """The first of `waiting` that have no gap before them, in chunks that are small enough to hold in memory."""
         marks, held = dict(position.marks), set()
+        chunks: list[list[Waiting]] = []
         spans = size = 0
         for each in waiting:
             if each.writer in held or (each.previous > marks.get(each.writer, 0) and self._may_fill(each)):
                 held.add(each.writer)
                 continue
-            if spans and (spans + each.spans > MAX_SPANS_A_PASS or size + each.size > MAX_BYTES_A_PASS):
-                return
+            if not chunks or spans + each.spans > MAX_SPANS_A_CHUNK or size + each.size > MAX_BYTES_A_CHUNK:
+                if len(chunks) == MAX_CHUNKS_A_PASS:
+                    break
+                chunks.append([])
+                spans = size = 0
+            chunks[-1].append(each)
             marks[each.writer], spans, size = each.batch, spans + each.spans, size + each.size
-            yield each
+        return chunks
 
     def count_spans(self) -> tuple[int, int]:
         """How many distinct spans are stored, and how many spans wait to be scored.
 
-        Behind a backlog of more than one pass, the first figure leaves out the rest: counting it would take too long.
+        Behind a backlog of more than two chunks, the first figure leaves out the rest: counting it would take too long.
         """
         position = self.position()
         waiting = self.waiting(position)
-        batches = [(each.writer, each.batch) for each in self.ready(position, waiting)]
+        batches = [(each.writer, each.batch) for chunk in self.ready(position, waiting)[:2] for each in chunk]
         extent = locating.extent_of_batches(self._database, batches) if batches else None
         new = locating.count_new_spans(self._database, extent) if extent else 0
         return position.spans + new, sum(each.spans for each in waiting)

@@ -77,7 +77,7 @@ class Grading:
         numbers: dict[tuple[_Shape, State, Grade | None], int] = {}
         picks = [numbers.setdefault(key, len(numbers)) for key in zip(shapes, states, grades, strict=True)]
         distinct = pa.Table.from_pylist([shape.columns(state, grade) for shape, state, grade in numbers], RESULT_SCHEMA)
-        rows = distinct.take(pa.array(picks, pa.uint32())).append_column("due", pa.array(dues, pa.uint64()))
+        rows = _coded(distinct).take(pa.array(picks, pa.uint32())).append_column("due", pa.array(dues, pa.uint64()))
         for name, outline in _FROM_OUTLINE.items():
             rows = rows.append_column(name, outlines[outline])
         return rows
@@ -104,7 +104,7 @@ class Grading:
             workflow = reading.workflow_name(self._database, extent, run_id)
             too_large = Run(run_id, workflow, state="too_large", spans=sizes.pop(run_id))
             self._shapes[samples[run_id]["shape"]] = _Shape(too_large, Progress(Ending.COUNTED, pending=False))
-        for run_id, spans in reading.spans_by_run(self._database, extent, sizes, Detail.FACTS):
+        for run_id, spans in reading.spans_by_run(self._database, extent, sizes, Detail.SHAPE):
             sample = samples[run_id]
             rows = {span: row for row, span in enumerate(zip(sample["keys"], sample["forms"], strict=True))}
             for span in spans:
@@ -230,6 +230,17 @@ def _detail(scorer: Scorer, run: Run) -> Detail | None:
     kinds = {call.kind for call in run.calls}
     hidden_messages = scorer.needs_messages and Kind.MODEL in kinds and Kind.MESSAGE not in kinds
     return detail_for(scorer) if hidden_messages or scorer.needs_run else None
+
+
+def _coded(table: pa.Table) -> pa.Table:
+    """With text as small codes, which are far cheaper to repeat for each run."""
+    columns = {}
+    for name in table.column_names:
+        column = table[name].combine_chunks()
+        if column.type == pa.list_(pa.string()):
+            column = pa.ListArray.from_arrays(column.offsets, column.values.dictionary_encode(), mask=column.is_null())
+        columns[name] = column.dictionary_encode() if column.type == pa.string() else column
+    return pa.table(columns)
 
 
 def _texts(outlines: pa.Table, column: str) -> Iterator[list[str]]:

@@ -21,20 +21,22 @@ _NO_ATTRIBUTES: Mapping[str, Any] = {}
 
 
 class Detail(IntEnum):
-    """Which spans come with their attributes and events, which can be far larger than all the rest."""
+    """How much of each span to read. Attributes and events can be far larger than all the rest."""
 
-    FACTS = auto()  # none
-    RUN = auto()  # those that may speak for the run
-    MESSAGES = auto()  # model calls too
+    SHAPE = auto()  # only what decides a run's structure: content is a placeholder
+    FACTS = auto()  # all that the conventions read
+    RUN = auto()  # and the attributes of the spans that may speak for the run
+    MESSAGES = auto()  # and those of model calls
     EVERYTHING = auto()
 
 
 _WITH_ATTRIBUTES = {
-    Detail.FACTS: "0",
     Detail.RUN: "(kind = 'workflow' OR parent_id = 0)",
     Detail.MESSAGES: "(kind IN ('workflow', 'model') OR parent_id = 0)",
     Detail.EVERYTHING: "1",
 }
+_CONTENT = f"span_id, {TRACE}, name, status_message, input_tokens, output_tokens, arguments, result"
+_NO_CONTENT = "0, '', '', '', 0, 0, if(empty(arguments), '', '?'), if(empty(result), '', '?')"
 
 
 def _ranks(times: str) -> str:
@@ -48,6 +50,7 @@ SHAPE = f"""cityHash64(
     arrayEnumerateDense(all_parts),
     {_ranks("times")},
     if(arrayUniq(starts) < length(starts), {_ranks("keys")}, []),
+    if(arrayUniq(keys) < length(keys), {_ranks("batches")}, []),
     if(one_host, [], arrayConcat(
         arrayEnumerateDense(arrayConcat([cityHash64('')], hosts)),
         {_ranks(f"arrayConcat(times, arrayMap(start -> start + {MAX_CLOCK_SKEW_NS}, starts))")}))
@@ -82,7 +85,7 @@ def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str 
     # The workflow span comes first, then the earliest.
     first = "start_ns + if(kind = 'workflow', 0, 4611686018427387904)"
     return database.arrow(f"""
-        SELECT * EXCEPT (parents, starts, ends, all_parts, hosts, times, one_host), {SHAPE} AS shape
+        SELECT * EXCEPT (parents, starts, ends, all_parts, hosts, batches, times, one_host), {SHAPE} AS shape
         FROM (
             SELECT *, arrayConcat(starts, ends) AS times, arrayMin(hosts) = arrayMax(hosts) AS one_host,
                    arrayMin(starts) AS first_ns, arrayMax(ends) AS last_ns
@@ -93,7 +96,7 @@ def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str 
                     argMinIf(version, {first}, version != '') AS release,
                     argMinIf(input_hash, {first}, input_hash != 0) AS input,
                     groupArray({SPAN_KEY}) AS keys, groupArray({PARENT_KEY}) AS parents, groupArray(form) AS forms,
-                    groupArray(start_ns) AS starts, groupArray({_END}) AS ends,
+                    groupArray(batch) AS batches, groupArray(start_ns) AS starts, groupArray({_END}) AS ends,
                     groupArrayArray(parts) AS all_parts, groupArray(cityHash64(host)) AS hosts {texts}
                 FROM spans WHERE {extent.where} AND {condition} GROUP BY id
             )
@@ -121,22 +124,22 @@ def spans_by_run(
 
 
 def _read(database: Database, extent: Extent, ids: Collection[str], detail: Detail) -> dict[str, list[Span]]:
-    asked = _WITH_ATTRIBUTES[detail]
-    rich = (
-        "'', '', ''"
-        if detail is Detail.FACTS
-        else f"""
-        if({asked}, arrayZip(attributes.keys, attributes.values), []), if({asked}, attribute_types, ''),
-        if({asked}, extras, '')"""
-    )
+    rich = "'', '', ''"
+    if asked := _WITH_ATTRIBUTES.get(detail):
+        pairs = "arrayZip(attributes.keys, attributes.values)"
+        rich = f"if({asked}, {pairs}, []), if({asked}, attribute_types, ''), if({asked}, extras, '')"
     rows = database.rows(f"""
         SELECT
-            {extent.run} AS id, {SPAN_KEY}, {PARENT_KEY}, span_id, {TRACE}, start_ns, {_END}, name, kind, label, agent,
-            workflow, failed, status_message, outcome, model, input_tokens, output_tokens, arguments, result,
-            convention, parts, clock, part_count, host, service, scope, id_rank, form, {rich}
+            {extent.run} AS id, {SPAN_KEY}, {PARENT_KEY}, start_ns, {_END}, kind, label, agent, workflow, failed,
+            outcome, model, convention, parts, clock, part_count, host, service, scope, id_rank, form, batch,
+            {_NO_CONTENT if detail is Detail.SHAPE else _CONTENT}, {rich}
         FROM spans WHERE {extent.where} AND id IN {literal(list(ids))}""")
     runs: dict[str, list[Span]] = {}
     for run_id, *facts, attributes, types, extras in rows:
         facts += (typed_attributes(attributes, types) if types else _NO_ATTRIBUTES, extras)
         runs.setdefault(run_id, []).append(Span(*facts))
+    if detail is Detail.SHAPE:
+        # A transfer's content names the agents, so it is part of the structure.
+        transfers = [run_id for run_id, spans in runs.items() if any(span.kind == "transfer" for span in spans)]
+        runs |= _read(database, extent, transfers, Detail.FACTS) if transfers else {}
     return runs

@@ -11,23 +11,15 @@ INSTANCE_RANK = 3
 class Span:
     key: int  # its span id mixed with its trace id, since a run may cross traces
     parent_key: int  # 0 for a root
-    span_id: int
-    trace_id: str
     start: int
     end: int
-    name: str
     kind: str  # a conventions.SpanKind
     label: str
     agent: str
     workflow: str
     failed: bool
-    error: str
     outcome: str
     model: str
-    input_tokens: int
-    output_tokens: int
-    arguments: str
-    result: str
     convention: str
     parts: Sequence[int]
     clock: str
@@ -37,6 +29,16 @@ class Span:
     scope: str
     id_rank: int
     form: int
+    batch: int
+    # The rest is no part of a run's shape.
+    span_id: int
+    trace_id: str
+    name: str
+    error: str
+    input_tokens: int
+    output_tokens: int
+    arguments: str
+    result: str
     attributes: Mapping[str, Any]  # empty unless asked for
     extras: str  # events and links as JSON; empty unless asked for
     row: int = -1

@@ -24,6 +24,7 @@ def demo(
     import os
     import tempfile
 
+    from truepath_collector.errors import UserError
     from truepath_console.server import run_server
 
     async def run_agents(url: str) -> None:
@@ -43,6 +44,8 @@ def demo(
             assert agents.stdin
             agents.stdin.close()
             await agents.wait()
+        if agents.returncode:
+            raise UserError("The simulated agents failed: see their messages above.")
 
     with tempfile.TemporaryDirectory(prefix="truepath-demo-") as scratch:
         settings = Settings(
