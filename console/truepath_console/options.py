@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from truepath_console.settings import Role
+
 
 def _option(flag: str, metavar: str, help: str, panel: str | None = None, *, variable: bool = True) -> Any:
     envvar = "TRUEPATH_" + flag.removeprefix("--").replace("-", "_").upper() if variable else None
@@ -42,3 +44,20 @@ MetricsInterval = Annotated[float, _option("--metrics-interval", "SECONDS", "How
 MetricsHeaders = Annotated[
     list[str] | None, _option("--metrics-header", "'NAME: VALUE'", "A header for pushed metrics.", _ALERTS)
 ]
+
+_SHARING = "Several processes"
+Clickhouse = Annotated[str | None, _option("--clickhouse", "URL", "Use a ClickHouse server as the store.", _SHARING)]
+Roles = Annotated[list[Role] | None, _option("--role", "ROLE", "collector, console or worker. Default: all.", _SHARING)]
+Worker = Annotated[int, _option("--worker", "N", "This worker's number, from 0.", _SHARING)]
+Workers = Annotated[int, _option("--workers", "N", "How many workers share the scoring.", _SHARING)]
+Lease = Annotated[float, _option("--lease", "SECONDS", "The silence after which a worker is replaced.", _SHARING)]
+
+_ACCESS = "Access"
+Tokens = Annotated[Path | None, _option("--tokens", "FILE", "Default: `tokens` in the data folder.", _ACCESS)]
+TlsCert = Annotated[Path | None, _option("--tls-cert", "FILE", "A PEM certificate chain, for HTTP and gRPC.", _ACCESS)]
+TlsKey = Annotated[Path | None, _option("--tls-key", "FILE", "Its private key.", _ACCESS)]
+TlsClientCa = Annotated[Path | None, _option("--tls-client-ca", "FILE", "Require certificates from this CA.", _ACCESS)]
+
+_RETENTION = "Retention"
+KeepSpans = Annotated[int | None, _option("--keep-spans", "DAYS", "Default: for ever.", _RETENTION)]
+KeepScores = Annotated[int | None, _option("--keep-scores", "DAYS", "Default: for ever.", _RETENTION)]

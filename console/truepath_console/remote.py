@@ -1,9 +1,10 @@
 """A running server, as a source of runs."""
 
 import os
+import ssl
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -20,8 +21,15 @@ from truepath_analytics.runs.summary import RunSummary
 from truepath_analytics.runs.table import Selection
 from truepath_collector.errors import UserError
 from truepath_collector.receivers.http import IMPORT_HEADER, PROTOBUF
+from truepath_console.reports.terminal import visible
 
 _TRIES_WHEN_BUSY = 30
+
+
+class Refused(UserError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class ServerSource:
@@ -31,7 +39,7 @@ class ServerSource:
     def answers(self) -> bool:
         """Whether Truepath is what listens there."""
         try:
-            return "healthy" in httpx.get(f"{self._url}/healthz", timeout=2, trust_env=False).json()
+            return "healthy" in httpx.get(f"{self._url}/healthz", timeout=2, trust_env=False, verify=_trust()).json()
         except (httpx.HTTPError, ValueError, TypeError):
             return False
 
@@ -42,6 +50,10 @@ class ServerSource:
                 return response.json()
             except ValueError:
                 raise UserError(f"{self} does not answer like a Truepath server.") from None
+
+    def download(self, path: str) -> Iterator[bytes]:
+        with self._request("GET", path) as response:
+            yield from response.iter_bytes(1 << 20)
 
     def workflows(self) -> dict[str, int]:
         return dict(self.json("GET", "/api/bulk/workflows"))
@@ -91,21 +103,43 @@ class ServerSource:
 
     @contextmanager
     def _request(self, method: str, path: str, **arguments: Any) -> Iterator[httpx.Response]:
-        token = os.environ.get("TRUEPATH_TOKEN")
-        headers = {"authorization": f"Bearer {token}"} if token else {}
+        timeout = httpx.Timeout(300, connect=5)
         try:
-            with httpx.Client(base_url=self._url, headers=headers, timeout=httpx.Timeout(300, connect=5)) as client:
+            with httpx.Client(base_url=self._url, headers=_credentials(), timeout=timeout, verify=_trust()) as client:
                 for tries_left in reversed(range(_TRIES_WHEN_BUSY)):
                     with client.stream(method, path, **arguments) as response:
                         if response.is_success:
                             yield response
                             return
                         if response.status_code not in (429, 503) or not tries_left:
-                            said = response.read().decode(errors="ignore")[:300].strip()
-                            raise UserError(f"{self} answered {response.status_code} to {path}: {said!r}")
+                            raise Refused(response.status_code, f"{self} answered {_complaint(response, path)}")
                     time.sleep(1)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise UserError(f"Cannot reach a server at {self}: {error}") from None
+
+
+def _credentials() -> dict[str, str]:
+    token = os.environ.get("TRUEPATH_TOKEN", "").strip()
+    if not (token.isascii() and token.isprintable()):
+        # httpx would refuse it too, but with the token in its message.
+        raise UserError("TRUEPATH_TOKEN must be one line of ASCII.")
+    return {"authorization": f"Bearer {token}"} if token else {}
+
+
+def _trust() -> ssl.SSLContext | bool:
+    if not (path := os.environ.get("TRUEPATH_CA_FILE")):
+        return True
+    try:
+        return ssl.create_default_context(cafile=path)
+    except OSError:
+        raise UserError(f"Cannot read PEM certificates from TRUEPATH_CA_FILE, {path}.") from None
+
+
+def _complaint(response: httpx.Response, path: str) -> str:
+    said = response.read().decode(errors="ignore")
+    with suppress(ValueError, KeyError, TypeError):
+        said = str(response.json()["detail"])
+    return f"{response.status_code} to {path}: {visible(said[:300].strip())}"
 
 
 def _query(selection: Selection, **others: int | None) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import os
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
-import grpc
 import uvicorn
 import uvloop
 
@@ -16,8 +17,10 @@ from truepath_collector.errors import UserError
 from truepath_collector.receivers.grpc import grpc_server
 from truepath_collector.receivers.intake import Intake
 from truepath_console.app import create_app
+from truepath_console.gate import INTAKE, Gate, GrpcGate
+from truepath_console.listening import address_of, check_tls, is_loopback, keyring_for, listen, listen_grpc
 from truepath_console.services import Services, open_services
-from truepath_console.settings import ADDRESS_FILE, DEFAULT_GRPC_PORT, Settings
+from truepath_console.settings import ADDRESS_FILE, Role, Settings
 
 DRAIN_SECONDS = 20
 
@@ -39,41 +42,34 @@ def run_server(settings: Settings, companion: Companion | None = None) -> None:
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    with _listen(settings) as listener:
-        url = f"http://{_address(settings.host, listener.getsockname()[1])}"
-        with open_services(settings, url) as services:
-            (settings.data / ADDRESS_FILE).write_text(url)
+    _hide_arguments(settings)
+    keyring = keyring_for(settings)
+    check_tls(settings)
+    with listen(settings) as listener:
+        url = f"{'https' if settings.tls_cert else 'http'}://{address_of(settings.host, listener.getsockname()[1])}"
+        with open_services(settings, url, keyring=keyring) as services:
+            if services.database.embedded:
+                (settings.data / ADDRESS_FILE).write_text(url)
             uvloop.run(_serve(services, listener, url, companion))
+    if services.on_duty.replaced:
+        raise UserError(f"Another process took over as worker {settings.worker}. Start this one again to stand by.")
 
 
-def _address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def _hide_arguments(settings: Settings) -> None:
+    """Any account can read a process's arguments, and these options hold secrets."""
+    urls = (*settings.notify, settings.clickhouse, settings.remote_write, settings.otlp_metrics)
+    if any(urls) or settings.metrics_headers:
+        # Without this, the library would also write over the environment.
+        os.environ.setdefault("SPT_NOENV", "1")
+        import setproctitle
 
-
-def _listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=1024)
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
-        address = _address(settings.host, settings.port)
-        raise UserError(f"Cannot listen on {address}: {cause}. Choose another --port or --host.") from None
-
-
-def _listen_grpc(server: grpc.aio.Server, settings: Settings) -> str:
-    port = DEFAULT_GRPC_PORT if settings.grpc_port is None else settings.grpc_port
-    try:
-        return _address(settings.host, server.add_insecure_port(_address(settings.host, port)))
-    except RuntimeError:
-        if settings.grpc_port is not None:
-            raise UserError(f"Cannot listen on {_address(settings.host, port)}. Choose another --grpc-port.") from None
-        return f"off, as port {port} is taken (choose one with --grpc-port)"
+        setproctitle.setproctitle(f"truepath {'demo' if settings.simulated else 'serve'} --port {settings.port}")
 
 
 async def _serve(services: Services, listener: socket.socket, url: str, companion: Companion | None) -> None:
-    intake = Intake(services.collector)
+    settings, intake = services.settings, Intake(services.collector)
     config = uvicorn.Config(
-        create_app(services, intake),
+        Gate(create_app(services, intake), services.keyring, settings),
         log_level="warning",
         access_log=False,
         lifespan="off",
@@ -81,23 +77,48 @@ async def _serve(services: Services, listener: socket.socket, url: str, companio
         server_header=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=DRAIN_SECONDS,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        ssl_ca_certs=settings.tls_client_ca and str(settings.tls_client_ca),
+        ssl_cert_reqs=ssl.CERT_REQUIRED if settings.tls_client_ca else ssl.CERT_NONE,
     )
-    http, receiver = _HttpServer(config), grpc_server(intake)
-    grpc_address = _listen_grpc(receiver, services.settings)
+    http, receiver = _HttpServer(config), grpc_server(intake, [GrpcGate(services.keyring)])
+    grpc_address = listen_grpc(receiver, settings) if Role.COLLECTOR in settings.roles else "off"
     await receiver.start()
 
-    services.scheduler.start()
-    print(f"Truepath is at {url}")
-    print(f"  OTLP/HTTP  {url}/v1/traces\n  OTLP/gRPC  {grpc_address}\n  Data       {services.database.place}")
-    print(f"  Templates  {', '.join(services.library.scorers) or 'none yet (see --templates)'}", flush=True)
     # The companion ends first, so that whatever it still has to send finds the server listening.
     beside = asyncio.ensure_future(companion(url) if companion else asyncio.Event().wait())
     beside.add_done_callback(lambda _: setattr(http, "should_exit", True))
+    loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, beside.cancel)
+        loop.add_signal_handler(number, beside.cancel)
+    services.on_duty.on_replaced = lambda: loop.call_soon_threadsafe(beside.cancel)
+    services.scheduler.start()
+    _announce(services, url, grpc_address)
     try:
         await http.serve([listener])
     finally:
         await receiver.stop(DRAIN_SECONDS)
     with suppress(asyncio.CancelledError):
         await beside
+
+
+def _announce(services: Services, url: str, grpc_address: str) -> None:
+    settings = services.settings
+    lines = {
+        "OTLP/HTTP": url + INTAKE if Role.COLLECTOR in settings.roles else "off",
+        "OTLP/gRPC": grpc_address,
+        "Data": services.database.place,
+    }
+    if not services.database.embedded:
+        number = f" {settings.worker} (of {settings.workers})"
+        lines["Roles"] = ", ".join(role + number * (role is Role.WORKER) for role in Role if role in settings.roles)
+    if services.keyring.required:
+        lines["Tokens"] = f"{len(services.keyring)} in {services.keyring.path}"
+    if settings.keep_spans:
+        scores = f"{settings.keep_scores} days" if settings.keep_scores else "ever"
+        lines["Retention"] = f"spans for {settings.keep_spans} days, scores for {scores}"
+    lines["Templates"] = ", ".join(services.library.scorers) or "none yet (see --templates)"
+    print(f"Truepath is at {url}", *(f"  {name:<11}{text}" for name, text in lines.items()), sep="\n", flush=True)
+    if not settings.tls_cert and not is_loopback(settings.host):
+        log.warning("Tokens and spans cross the network unencrypted, unless a proxy adds TLS. See --tls-cert.")

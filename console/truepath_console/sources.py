@@ -1,11 +1,12 @@
 """Where a command gets its runs: files, a running server, or a stopped store."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -19,6 +20,7 @@ from truepath_analytics.runs.grading import detail_for
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.model import Run
 from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.sealing import removed
 from truepath_analytics.runs.summary import RunSummary, regraded
 from truepath_analytics.runs.table import RunTable, Selection
 from truepath_collector import readers
@@ -29,8 +31,11 @@ from truepath_collector.errors import UserError
 from truepath_collector.store import export
 from truepath_collector.store.database import Database, StoreInUse
 from truepath_collector.store.documents import Documents
-from truepath_collector.store.schema import migrate
+from truepath_collector.store.schema import migrate, require_current, version
 from truepath_console.settings import ADDRESS_FILE, DEFAULT_SERVER, default_data
+
+if TYPE_CHECKING:
+    from truepath_console.remote import ServerSource
 
 Requests = Iterable[ExportTraceServiceRequest]
 EVERYTHING = Selection()
@@ -74,6 +79,10 @@ class StoreSource:
     def __str__(self) -> str:
         return self._database.place
 
+    @property
+    def database(self) -> Database:
+        return self._database
+
     def workflows(self) -> dict[str, int]:
         return self._table.workflows()
 
@@ -84,7 +93,7 @@ class StoreSource:
         return self._table.runs(self.summaries(selection, latest), detail)
 
     def count_spans(self) -> int:
-        return Backlog(self._database).count_spans()[0]
+        return Backlog(self._database).count_spans()[0] - removed(self._database).spans
 
     def export(self, selection: Selection) -> Requests:
         if selection == EVERYTHING:
@@ -103,12 +112,15 @@ class StoreSource:
 
     def catch_up(self) -> None:
         """Scores the spans that are waiting, such as those that came just before a server stopped."""
+        if not self._database.embedded:
+            return  # A shared store's workers do that.
         backlog = Backlog(self._database)
         if backlog.waiting(backlog.position()):
             ScoringJob(self._database, self._library).catch_up()
 
     def rescore(self, selection: Selection) -> int:
-        print("The runs will be scored again when the server next starts.", file=sys.stderr)
+        if self._database.embedded:
+            print("The runs will be scored again when the server next starts.", file=sys.stderr)
         return request_rescore(self._database, selection)
 
 
@@ -133,8 +145,29 @@ def open_source(
             load_files(source, files, options or readers.ReadOptions())
             yield source
         return
+    with open_either(server, data, conventions=conventions, masker=masker, create=create) as either:
+        yield either
+
+
+@contextmanager
+def open_either(
+    server: str | None,
+    data: Path | None,
+    *,
+    conventions: Sequence[Convention] = BUILT_IN,
+    masker: Masker | None = None,
+    create: bool = False,
+) -> Iterator["StoreSource | ServerSource"]:
+    """The first that is given of `server`, `data` and TRUEPATH_CLICKHOUSE; else the usual server, or its store."""
     from truepath_console.remote import ServerSource
 
+    if not server and not data and (url := os.environ.get("TRUEPATH_CLICKHOUSE")):
+        with Database.at_url(url, create=create) as database:
+            if create and not version(database):
+                migrate(database)
+            require_current(database)
+            yield StoreSource(database, Library.last_in_force(Documents(database)), conventions, masker)
+        return
     if not server and not data and ServerSource(DEFAULT_SERVER).answers():
         server = DEFAULT_SERVER
     if server:

@@ -1,6 +1,7 @@
 """Connections to ClickHouse: embedded in this process, or a server."""
 
 import fcntl
+import logging
 import shutil
 import tempfile
 import threading
@@ -12,12 +13,15 @@ from typing import Any, Self
 
 import clickhouse_connect
 import pyarrow as pa
-from clickhouse_connect.driver import Client
+from clickhouse_connect.driver import Client, httputil
 from clickhouse_connect.driver.exceptions import ClickHouseError
+from urllib3.exceptions import HTTPError
 
 from truepath_collector.errors import StoreUnavailable, UserError
+from truepath_collector.store.address import NAME, Address
 
-NAME = "truepath"
+OLDEST_SERVER = (25, 8)  # the first long-term release that takes a protobuf schema as a setting
+SHARDED = "spans"  # On a cluster, every node holds the other tables whole.
 SETTINGS = {
     "max_query_size": 1 << 28,
     "max_ast_elements": 10_000_000,
@@ -25,6 +29,19 @@ SETTINGS = {
     "async_insert": 0,
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": 1,
+}
+_ON_A_CLUSTER = {
+    # A batch is acknowledged once most replicas of its shard have it.
+    "distributed_foreground_insert": 1,
+    "insert_quorum": "auto",
+    "distributed_product_mode": "global",
+    "parallel_distributed_insert_select": 0,
+    # Successive queries read the same replica, and fail rather than read one that is far behind.
+    "load_balancing": "in_order",
+    "max_replica_delay_for_distributed_queries": 30,
+    "fallback_to_stale_replicas_for_distributed_queries": 0,
+    # A node that is down does a definition when it comes back.
+    "distributed_ddl_output_mode": "throw_only_active",
 }
 
 
@@ -36,9 +53,19 @@ class Database:
     """A pool of clients that any thread may use. Every failure is a StoreUnavailable."""
 
     def __init__(
-        self, connect: Callable[[], Client], name: str, place: str, *, embedded: bool, durable: bool = True
+        self,
+        connect: Callable[[], Client],
+        name: str,
+        place: str,
+        *,
+        embedded: bool,
+        durable: bool = True,
+        cluster: str = "",
+        cloud: bool = False,
     ) -> None:
         self.name, self.place, self.embedded, self.durable = name, place, embedded, durable
+        self.cluster, self.cloud = cluster, cloud
+        self.on_cluster = f" ON CLUSTER '{cluster}'" if cluster else ""
         self._connect = connect
         self._idle: list[Client] = []
         self._cleanup = ExitStack()
@@ -50,6 +77,9 @@ class Database:
         """The embedded store. ClickHouse allows one process to a folder, and one folder to a process."""
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # The folder may be one that others can read, and that holds more than ours.
+            (folder / "clickhouse").mkdir(mode=0o700, exist_ok=True)
+            (folder / "clickhouse").chmod(0o700)
             lock = (folder / "lock").open("w")
         except OSError as error:
             raise UserError(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
@@ -61,7 +91,7 @@ class Database:
         # Inserts pass through a temporary file, which a kill leaves behind: keep it private, and clear it now.
         scratch = folder.resolve() / "scratch"
         shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
+        scratch.mkdir(mode=0o700)
         usual_scratch, tempfile.tempdir = tempfile.tempdir, str(scratch)
         database = cls(_embedded(str(folder / "clickhouse"), scratch), NAME, str(folder), embedded=True)
         database._cleanup.callback(lock.close)
@@ -79,6 +109,36 @@ class Database:
         database._cleanup.callback(scratch.cleanup)
         return database
 
+    @classmethod
+    def at_url(cls, url: str, *, create: bool = True) -> Self:
+        """A server, ClickHouse Cloud or one node of a cluster. Any number of processes may share it."""
+        address = Address.parse(url)
+        # The driver also logs the failures that it raises.
+        logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
+        settings: dict[str, Any] = SETTINGS | (_ON_A_CLUSTER if address.cluster else {})
+        try:
+            with _connect_to(address, None, {}) as client:
+                _check_version(client.server_version or "", address)
+                cloud = "cloud_mode" in client.server_settings and client.server_settings["cloud_mode"].value == "1"
+                database = cls(
+                    lambda: _connect_to(address, address.database, settings),
+                    address.database,
+                    str(address),
+                    embedded=False,
+                    cluster=address.cluster,
+                    cloud=cloud,
+                )
+                if not client.command(f"EXISTS DATABASE {address.database}"):
+                    if not create:
+                        raise UserError(f"{address} holds no store. `truepath serve` makes one.")
+                    client.command(f"CREATE DATABASE IF NOT EXISTS {address.database}{database.on_cluster}")
+        except (ClickHouseError, OSError, HTTPError) as error:
+            raise StoreUnavailable(f"Cannot use ClickHouse at {address}: {_cause(error)}") from None
+        if cloud:
+            # Any of its nodes may answer, and each must see what another has acknowledged.
+            settings["select_sequential_consistency"] = 1
+        return database
+
     def rows(self, sql: str) -> Sequence[Any]:
         with self._client() as client:
             return client.query(sql).result_rows
@@ -87,8 +147,11 @@ class Database:
         return self.rows(sql)[0][0]
 
     def arrow(self, sql: str) -> pa.Table:
+        return pa.ipc.open_stream(self.raw(sql, "ArrowStream")).read_all()
+
+    def raw(self, sql: str, fmt: str) -> bytes:
         with self._client() as client:
-            return pa.ipc.open_stream(client.raw_query(sql, fmt="ArrowStream")).read_all()
+            return client.raw_query(sql, fmt=fmt)
 
     def execute(self, sql: str) -> None:
         with self._client() as client:
@@ -103,7 +166,23 @@ class Database:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema) as stream:
             stream.write_table(rows)
-        self.insert(table, sink.getvalue().to_pybytes(), "ArrowStream")
+        self.insert(table, sink.getvalue().to_pybytes(), "ArrowStream", optimize_on_insert=0)
+
+    def stored(self, table: str) -> str:
+        """The table that holds the rows of `table` on each node."""
+        return f"{table}_local" if self.cluster and table == SHARDED else table
+
+    def alter(self, table: str, change: str) -> None:
+        """Deletes rows or partitions on every node. It returns once the nodes that are up have done so."""
+        # A change to any one replica reaches the others, so only shards need telling.
+        where = self.on_cluster if table == SHARDED else ""
+        settings = "mutations_sync = 1, max_partition_size_to_drop = 0"
+        self.execute(f"ALTER TABLE {self.name}.{self.stored(table)}{where} {change} SETTINGS {settings}")
+
+    def sync(self, *tables: str) -> None:
+        """Waits until this node has all that was acknowledged by others."""
+        for table in tables if self.cluster else ():
+            self.execute(f"SYSTEM SYNC REPLICA {self.name}.{self.stored(table)} LIGHTWEIGHT")
 
     def next_revision(self, after: int = 0) -> int:
         """Microseconds since 1970, but always past `after` and the last answer, even if the clock steps back."""
@@ -115,7 +194,9 @@ class Database:
         if self._idle and not self.durable:
             self.execute(f"DROP DATABASE IF EXISTS {self.name} SYNC")
         while self._idle:
-            self._idle.pop().close()
+            client = self._idle.pop()
+            client.close_connections()
+            client.close()
         self._cleanup.close()
 
     def __enter__(self) -> Self:
@@ -131,16 +212,48 @@ class Database:
                 client = self._idle.pop()
             except IndexError:
                 client = self._connect()
-                client.command(f"CREATE DATABASE IF NOT EXISTS {self.name}")
-                client.database = self.name
+                if self.embedded:
+                    client.command(f"CREATE DATABASE IF NOT EXISTS {self.name}")
+                    client.database = self.name
             try:
                 yield client
             finally:
                 self._idle.append(client)
-        except (ClickHouseError, OSError) as error:
-            raise StoreUnavailable(f"The store failed: {error}") from error
+        except (ClickHouseError, OSError, HTTPError) as error:
+            raise StoreUnavailable(f"The store failed: {_cause(error)}") from None
 
 
 def _embedded(path: str, scratch: Path) -> Callable[[], Client]:
     options = {"format_schema_path": str(scratch)}
     return lambda: clickhouse_connect.get_client(interface="chdb", path=path, chdb_options=options, settings=SETTINGS)
+
+
+def _connect_to(address: Address, database: str | None, settings: dict[str, Any]) -> Client:
+    # The driver fails to close a pool of its own making when urllib3-future, which grafana-client brings, is present.
+    proxy = {f"{address.scheme}_proxy": httputil.check_env_proxy(address.scheme, address.host, address.port)}
+    pool = httputil.get_pool_manager(ca_cert=address.ca_file or None, **proxy)  # type: ignore[arg-type]
+    return clickhouse_connect.get_client(
+        interface=address.scheme,
+        host=address.host,
+        port=address.port,
+        username=address.user,
+        password=address.password,
+        database=database,
+        settings=settings,
+        autogenerate_session_id=False,
+        pool_mgr=pool,
+        client_name="truepath",
+    )
+
+
+def _check_version(version: str, address: Address) -> None:
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_SERVER:
+        oldest = ".".join(map(str, OLDEST_SERVER))
+        raise UserError(f"ClickHouse at {address} is version {version}. Truepath needs {oldest} or later.")
+
+
+def _cause(error: Exception) -> str:
+    # A connection's error quotes the whole request line, with its settings and schema, before it gives the cause.
+    while not getattr(error, "code", None) and isinstance(inner := error.__cause__, OSError | HTTPError):
+        error = inner
+    return str(error).strip()

@@ -1,5 +1,5 @@
 from truepath_console import options
-from truepath_console.settings import DEFAULT_PORT, Settings, default_data
+from truepath_console.settings import DEFAULT_PORT, Role, Settings, default_data
 
 
 def serve(
@@ -19,6 +19,17 @@ def serve(
     otlp_metrics: options.OtlpMetrics = None,
     metrics_interval: options.MetricsInterval = 15,
     metrics_headers: options.MetricsHeaders = None,
+    tokens: options.Tokens = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    tls_client_ca: options.TlsClientCa = None,
+    keep_spans: options.KeepSpans = None,
+    keep_scores: options.KeepScores = None,
+    clickhouse: options.Clickhouse = None,
+    roles: options.Roles = None,
+    worker: options.Worker = 0,
+    workers: options.Workers = 1,
+    lease: options.Lease = 15,
 ) -> None:
     """Receive spans, score runs, raise alerts and serve the pages."""
     settings = Settings(
@@ -38,6 +49,17 @@ def serve(
         otlp_metrics=otlp_metrics,
         metrics_interval=metrics_interval,
         metrics_headers=metrics_headers or (),
+        tokens=tokens,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_client_ca=tls_client_ca,
+        keep_spans=keep_spans,
+        keep_scores=keep_scores,
+        clickhouse=clickhouse,
+        roles=roles or tuple(Role),
+        worker=worker,
+        workers=workers,
+        lease=lease,
     )
     from truepath_console.server import run_server
 

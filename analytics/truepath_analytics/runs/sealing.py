@@ -1,0 +1,34 @@
+"""Runs that must not be put together again: what is left of their spans would look like skipped steps."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from truepath_collector.store.database import Database
+from truepath_collector.store.documents import Documents
+from truepath_collector.store.sql import literal
+
+ERASED, REMOVED = "erased", "removed"
+
+
+@dataclass(frozen=True, slots=True)
+class Removed:
+    spans: int = 0  # distinct, by retention and erasure
+    horizon: int = 0  # batches before this one have expired
+
+
+def removed(database: Database) -> Removed:
+    return Removed(**Documents(database).get(REMOVED, "") or {})
+
+
+def sealed(database: Database, ids: Collection[str]) -> set[str]:
+    """Those that were erased or have an expired span. Ask after reading spans, as sealing comes before deleting."""
+    if not ids or not database.durable:
+        return set()
+    kinds = database.rows(f"SELECT DISTINCT kind FROM documents WHERE kind IN {literal([ERASED, REMOVED])}")
+    if not kinds:
+        return set()
+    found = set(Documents(database).all(ERASED, ids))
+    if horizon := removed(database).horizon:
+        expired = f"id IN {literal(list(ids))} AND NOT deleted AND first_batch < {horizon}"
+        found.update(run_id for (run_id,) in database.rows(f"SELECT id FROM runs WHERE {expired}"))
+    return found
