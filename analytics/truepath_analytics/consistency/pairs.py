@@ -1,0 +1,100 @@
+"""Means over all pairs of runs. Equal values are compared once, and too many pairs are sampled."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+
+# By Hoeffding's bound, this many pairs give a mean score within 0.01 with 95% confidence.
+SAMPLED_PAIRS = 20_000
+# Edit distance is quick enough to stay exact for longer.
+_MOST_SEQUENCES_IN_FULL = 2_000
+_MOST_EDIT_WORK = 2_000_000_000
+
+
+class Pairs(NamedTuple):
+    """Pairs of distinct values, by position, each standing for `weights` pairs of runs."""
+
+    first: Ints
+    second: Ints
+    weights: Floats
+
+    def mean(self, scores: Floats | Sequence[float]) -> float:
+        return float(np.average(scores, weights=self.weights))
+
+
+@cache
+def _upper_triangle(size: int) -> tuple[Ints, Ints]:
+    first, second = np.triu_indices(size)
+    return first, second
+
+
+def pairs_of(counts: Iterable[int], seed: int) -> Pairs:
+    """The pairs of runs, where `counts` says how many runs have each distinct value."""
+    runs = np.fromiter(counts, np.intp)
+    if len(runs) * (len(runs) - 1) // 2 > SAMPLED_PAIRS:
+        rng, total = np.random.default_rng(seed), int(runs.sum())
+        one = rng.integers(total, size=SAMPLED_PAIRS)
+        another = (one + rng.integers(1, total, size=SAMPLED_PAIRS)) % total
+        value = np.repeat(np.arange(len(runs)), runs)
+        return Pairs(value[one], value[another], np.ones(SAMPLED_PAIRS))
+    first, second = _upper_triangle(len(runs))
+    weights = np.where(first == second, runs[first] * (runs[first] - 1) / 2, runs[first] * runs[second])
+    return Pairs(first[weights > 0], second[weights > 0], weights[weights > 0])
+
+
+def equal_share(counts: Iterable[int]) -> float:
+    """The share of pairs of runs whose values are equal."""
+    runs = list(counts)
+    return sum(count * (count - 1) for count in runs) / (sum(runs) * (sum(runs) - 1))
+
+
+def as_text(sequences: Iterable[Sequence[Hashable]]) -> list[str]:
+    """One character for each distinct item, which rapidfuzz compares far faster than lists."""
+    characters: dict[Hashable, int] = {}
+    return ["".join([chr(characters.setdefault(item, len(characters))) for item in items]) for items in sequences]
+
+
+def score_pairs(texts: Sequence[str], pairs: Pairs, scorer: Callable[..., float]) -> Floats:
+    first, second = ([texts[i] for i in side.tolist()] for side in (pairs.first, pairs.second))
+    return np.asarray(process.cpdist(first, second, scorer=scorer, dtype=np.float64), float)
+
+
+class EditMeans(NamedTuple):
+    distance: float
+    similarity: float
+    squared_similarity: float
+
+
+def edit_means(sequences: Counter[tuple[str, ...]], seed: int) -> EditMeans:
+    """Over the pairs of two or more runs: Levenshtein distance, and 1 − distance / the longer length (TSS)."""
+    if len(sequences) == 1:
+        return EditMeans(0.0, 1.0, 1.0)
+    texts = as_text(sequences)
+    lengths = np.maximum(np.fromiter(map(len, texts), float), 1)
+    work = lengths.sum() * np.ceil(lengths / 64).sum()
+    if len(texts) > _MOST_SEQUENCES_IN_FULL or work > _MOST_EDIT_WORK:
+        pairs = pairs_of(sequences.values(), seed)
+        distances = score_pairs(texts, pairs, Levenshtein.distance)
+        similarities = 1 - distances / np.maximum(lengths[pairs.first], lengths[pairs.second])
+        return EditMeans(pairs.mean(distances), pairs.mean(similarities), pairs.mean(similarities**2))
+
+    runs = np.fromiter(sequences.values(), float)
+    ordered_pairs = runs.sum() * (runs.sum() - 1)
+
+    def mean(scores: Floats) -> float:
+        return float(runs @ scores @ runs / ordered_pairs)  # a run scores 0 against itself, so it adds nothing
+
+    distances = np.asarray(process.cdist(texts, texts, scorer=Levenshtein.distance, dtype=np.float64), float)
+    distance = mean(distances)
+    distances /= np.maximum.outer(lengths, lengths)
+    apart = mean(distances)
+    return EditMeans(distance, 1 - apart, 1 - 2 * apart + mean(np.square(distances, out=distances)))

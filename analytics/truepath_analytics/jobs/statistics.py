@@ -1,0 +1,121 @@
+"""Keeps reliability and reproducibility reports up to date, for each workflow and each of its versions."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import orjson
+
+from truepath_analytics.runs.summary import RunSummary
+from truepath_analytics.runs.table import RunTable, Selection
+from truepath_collector.store.documents import Documents
+
+RELIABILITY, CONSISTENCY, HEADLINES = "reliability", "consistency", "statistics"
+INTERVAL = 2.0
+WINDOW = 10_000  # runs: enough for the audit to pass a chain that deserves it
+REPEATS_WINDOW = 2_000  # these are read in full
+TASKS_STORED = 200
+_REST = 19  # seconds for each second of work, so that scoring keeps the processor
+_WORK_AT_ONCE = 2.0
+_LATE_WRITES = 60_000_000  # microseconds by which another worker's rows may trail the newest seen
+
+Document = dict[str, Any]
+
+
+def key_of(workflow: str, version: str = "") -> str:
+    """An empty version stands for all of them."""
+    return orjson.dumps([workflow, version]).decode()
+
+
+class StatisticsJob:
+    def __init__(self, runs: RunTable, documents: Documents, runs_written: Callable[[], int]) -> None:
+        self._runs, self._documents, self._runs_written = runs, documents, runs_written
+        self._written: int | None = None
+        self._revisions: dict[tuple[str, str], int] | None = None  # the newest row behind each stored report
+        self._stale: dict[tuple[str, str], int] = {}  # the longest-waiting first
+        self._rest_until = 0.0
+
+    def run(self) -> None:
+        if time.monotonic() < self._rest_until:
+            return
+        if self._revisions is None:
+            stored = self._documents.all(HEADLINES).values()
+            self._revisions = {(each["workflow"], each["version"]): each["revision"] for each in stored}
+        if (written := self._runs_written()) != self._written:
+            self._find_stale(self._revisions)
+            self._written = written
+        began, used = time.monotonic(), time.thread_time()
+        while self._stale and time.monotonic() - began < _WORK_AT_ONCE:
+            subject = next(iter(self._stale))
+            # It goes to the back first, so that a report that keeps failing holds up no other.
+            self._stale[subject] = self._stale.pop(subject)
+            for done in self._report(*subject):
+                self._revisions[done] = self._stale.pop(done)
+        # Small reports earn no rest, so that a new server shows its first runs at once.
+        self._rest_until = time.monotonic() + _REST * max(0.0, time.thread_time() - used - 0.25)
+
+    def _find_stale(self, revisions: dict[tuple[str, str], int]) -> None:
+        since = 0 if self._written is None else max(revisions.values(), default=0) - _LATE_WRITES
+        changed = self._runs.database.rows(
+            f"SELECT workflow, version, max(revision) FROM runs WHERE revision > {max(since, 0):d} AND workflow != '' "
+            "GROUP BY workflow, version ORDER BY max(end_ns) DESC"
+        )
+        for workflow, version, revision in changed:
+            for subject in (workflow, ""), (workflow, version):
+                if revision > self._stale.get(subject, revisions.get(subject, 0)):
+                    self._stale[subject] = revision
+
+    def _report(self, workflow: str, version: str) -> list[tuple[str, str]]:
+        """Stores the reports, and returns the subjects that they serve."""
+        runs = self._runs.summaries(Selection(workflow=workflow, version=version), WINDOW)
+        subjects, versions = [(workflow, version)], {run.version for run in runs}
+        if not version and len(versions) == 1 and (only := versions.pop()) and (workflow, only) in self._stale:
+            subjects.append((workflow, only))
+        reliability, consistency = self._reliability(runs), self._consistency(runs)
+        documents: dict[tuple[str, str], Document | None] = {}
+        for subject in subjects:
+            about = {"workflow": workflow, "version": subject[1], "updated": time.time(), "window": len(runs)}
+            headline = _headline(reliability["report"], consistency["report"]) | {"revision": self._stale[subject]}
+            for kind, body in (RELIABILITY, reliability), (CONSISTENCY, consistency), (HEADLINES, headline):
+                documents[kind, key_of(*subject)] = about | body if runs else None
+        self._documents.put(documents)
+        return subjects
+
+    def _reliability(self, runs: Sequence[RunSummary]) -> Document:
+        from truepath_analytics.observations import as_json, reliability_of  # kept out of the server's start-up
+        from truepath_analytics.reliability import NotEnoughData
+
+        try:
+            return {"report": as_json(reliability_of(runs)), "reason": None}
+        except NotEnoughData as error:
+            return {"report": None, "reason": str(error)}
+
+    def _consistency(self, runs: Sequence[RunSummary]) -> Document:
+        from truepath_analytics.consistency import analyse_consistency
+        from truepath_analytics.observations import as_json, attempts_of, task_of
+
+        closed = [(task, run) for run in runs if run.state == "closed" and (task := task_of(run))]
+        trials = Counter(task for task, _ in closed)
+        latest = {task: position for position, (task, _) in enumerate(closed)}
+        # Ordered by task, so that the window takes whole tasks rather than one run each of many.
+        repeats = sorted((each for each in closed if trials[each[0]] > 1), key=lambda each: latest[each[0]])
+        result = analyse_consistency(attempts_of(self._runs.runs([run for _, run in repeats[-REPEATS_WINDOW:]])))
+        if not result.summary.repeated_tasks:
+            return {"report": None, "reason": result.words}
+        report = {"summary": result.summary, "tasks": result.tasks[:TASKS_STORED], "words": result.words}
+        return {"report": as_json(report), "reason": None}
+
+
+def _headline(reliability: Document | None, consistency: Document | None) -> Document:
+    """The few figures that lists and metrics need, so that they need not read whole reports."""
+    if reliability:
+        rate = dict(zip(("low", "high"), reliability["success_interval"], strict=True))
+        reliability = {
+            "runs": reliability["runs"],
+            "success_rate": {"value": reliability["success_rate"], **rate},
+            "eventual": reliability["chain"]["eventual"],
+            "pass_hat_k": reliability["pass_hat_k"],
+            "audit": reliability["audit"]["verdict"],
+        }
+    return {"reliability": reliability, "consistency": consistency and consistency["summary"]}
