@@ -189,7 +189,8 @@ def test_twenty_kills_under_load_lose_no_acknowledged_span_and_count_none_twice(
                     client.post("/v1/traces", content=body).raise_for_status()
                 except httpx.TransportError:
                     assert killed.is_set()
-                    return in_doubt.append(body)
+                    in_doubt.append(body)
+                    return
                 acknowledged.append(body)
 
     for round_number in range(20):
