@@ -4,7 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from truepath_analytics.alerts.messages import Message
@@ -27,10 +27,10 @@ class Destination:
                 f"--notify URL number {number} is not one that Apprise can use. Examples: https://HOST/PATH, "
                 "slack://A/B/C, pagerduty://KEY@APIKEY, mailtos://USER:PASSWORD@HOST?to=ADDRESS."
             )
-        self._service: Any = service
+        self._service = cast(Any, service)
         self._sender = apprise.Apprise(service, asset=asset)
         self.name = f"destination {number} ({service.service_name})"
-        self.key = f"{number}-{hashlib.sha256(service.url(privacy=True).encode()).hexdigest()[:8]}"
+        self.key = f"{number}-{hashlib.sha256(self._service.url(privacy=True).encode()).hexdigest()[:8]}"
         # PagerDuty resolves by a key for each incident, so incidents cannot share a message.
         self.is_pager = type(service).__name__ == "NotifyPagerDuty"
         if self.is_pager and "action=" not in url:

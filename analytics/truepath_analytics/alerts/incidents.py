@@ -4,8 +4,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from truepath_analytics.alerts.causes import Cause
+from truepath_analytics.alerts.drops import SMALLEST_LIMIT
 from truepath_analytics.alerts.policy import Measure
-from truepath_analytics.alerts.streams import Mark, Recovery
+from truepath_analytics.alerts.streams import Mark, Recovery, Stream
+from truepath_analytics.alerts.thresholds import FEWEST_RUNS
+
+QUIET_SECONDS = 86_400.0
+CRITICAL_QUIET_RUNS = 200
 
 Kind = Literal["critical", "drop", "threshold", "no_data"]
 KINDS: tuple[Kind, ...] = ("critical", "drop", "threshold", "no_data")  # the gravest first
@@ -33,6 +38,27 @@ class Alarm:
     @property
     def key(self) -> tuple[Kind, Measure, str]:
         return self.kind, self.measure, self.rule
+
+    def has_recovered(self, stream: Stream, now: float) -> bool:
+        """Take in what its stream has seen since the last call. While the fault lasts, `after` follows it."""
+        if self.total != stream.total:
+            self.total, self.last_failure_at, self.last_failure_n = stream.total, now, stream.n
+        if now - self.last_failure_at >= QUIET_SECONDS and stream.n - self.last_failure_n >= FEWEST_RUNS:
+            return True
+        since = stream.totals.minus(self.onset.totals)
+        if self.recovery is None:
+            return since.n - self.runs >= max(CRITICAL_QUIET_RUNS, 8 / (self.after or 1.0))
+        limit = stream.limit or SMALLEST_LIMIT
+        if self.kind == "threshold":
+            good, bad = limit / 5, limit
+        else:
+            # Back at the baseline, not merely better: told apart from a rate well below the incident's own.
+            after = self.after or limit
+            good, bad = limit, limit + max(limit / 4, min(0.6 * (after - limit), max(limit, 0.02, after / 8)))
+        recovered = self.recovery.update(stream.totals, good, bad)
+        if not self.recovery.evidence:
+            self.after, self.runs = since.mean, since.n
+        return recovered
 
 
 @dataclass(slots=True, kw_only=True)

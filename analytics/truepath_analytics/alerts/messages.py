@@ -55,8 +55,10 @@ def summary(incident: Incident) -> str:
     if cause.rule and alarm.measure == "unknown":
         sentences.append(f"Most often, {plain(cause.rule)} cannot be judged.")
     elif cause.rule:
-        blamed = f", blamed on agent {plain(cause.agent)}" if cause.agent else ""
-        sentences.append(f"The cause is {plain(cause.rule)}{blamed}.")
+        if cause.rule != alarm.rule:
+            sentences.append(f"The cause is {plain(cause.rule)}.")
+        if cause.agent:
+            sentences.append(f"Agent {plain(cause.agent)} is at fault.")
         if others := [plain(rule) for rule in rules_of(incident) if rule != cause.rule][:LISTED]:
             sentences.append(f"Also broken: {', '.join(others)}.")
     elif alarm.measure == "fidelity":
@@ -153,7 +155,10 @@ def _finding(alarm: Alarm) -> str:
     if alarm.kind == "no_data":
         return f"No run has closed since {since}; the longest silence allowed is {duration(alarm.limit or 0)}."
     figures = _figures(alarm)
-    show = (lambda value: f"{value:.4g}") if alarm.measure == "fidelity" else (lambda value: f"{100 * value:.3g}%")
+
+    def show(value: float) -> str:
+        return f"{value:.4g}" if alarm.measure == "fidelity" else f"{100 * value:.3g}%"
+
     before = "" if alarm.before is None else f", against {show(figures['before'])} before"
     if alarm.measure == "violations":
         rule = f"{'Critical rule' if alarm.kind == 'critical' else 'Rule'} {plain(alarm.rule)}"

@@ -37,7 +37,9 @@ def policy_of(template: Template) -> Policy:
         rules=frozenset(rule.id for rule in template.rules if rule.severity != "advisory"),
         critical=frozenset(rule.id for rule in template.rules if rule.severity == "critical"),
         objective=template.objective,
-        **(template.alerts.model_dump() if hasattr(template, "alerts") else {}),
+        reliability=template.alerts.reliability,
+        unknown=template.alerts.unknown,
+        silence=template.alerts.silence,
     )
 
 

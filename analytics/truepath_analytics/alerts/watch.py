@@ -5,18 +5,16 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from truepath_analytics.alerts.causes import Cause, Failure, common_cause
-from truepath_analytics.alerts.drops import SMALLEST_LIMIT, Drop, DropDetector
+from truepath_analytics.alerts.drops import Drop, DropDetector
 from truepath_analytics.alerts.incidents import Alarm, Event, Incident
 from truepath_analytics.alerts.policy import Broken, Measure, Policy, ScoredRun
+from truepath_analytics.alerts.retries import Retries
 from truepath_analytics.alerts.streams import Mark, Recovery, Stream, Totals
-from truepath_analytics.alerts.thresholds import FEWEST_RUNS, Activity, Threshold
+from truepath_analytics.alerts.thresholds import Activity, Threshold
 
 HOUR, DAY = 3600.0, 86_400.0
 SMALLEST_BUDGET = 100_000
 REVIEW_RUNS = 25  # windows, baselines and recovery are looked at this often
-RETRY_SECONDS, RETRY_GROUP, RETRY_TASKS = 300.0, 50, 200
-RETRY_GROUP_IN_INCIDENT = 5
-CRITICAL_QUIET_RUNS = 200
 REMINDER_SECONDS = 900.0
 
 
@@ -27,7 +25,7 @@ class Watch:
     detector: DropDetector = field(default_factory=DropDetector)
     thresholds: dict[Measure, Threshold] = field(default_factory=dict)
     activity: Activity = field(default_factory=Activity)
-    retries: dict[str, tuple[str, float, int]] = field(default_factory=dict)  # task → rules broken, since when, runs
+    retries: Retries = field(default_factory=Retries)
     incidents: list[Incident] = field(default_factory=list)  # the open ones, and resolved ones until they are reported
     opened: int = 0
     accepted_at: float = 0.0  # when the latest new baseline was asked for
@@ -40,6 +38,7 @@ class Watch:
         self._follow(policy, now)
         if runs:
             self.activity.record(now, listening_since)
+            self.retries.expire(now)
         expected = self.runs * 30 * DAY / max(now - self.activity.first, HOUR)
         budget = max(SMALLEST_BUDGET, expected) * workflows
         for start in range(0, len(runs), REVIEW_RUNS):
@@ -76,6 +75,9 @@ class Watch:
     def _active(self) -> list[Alarm]:
         return [alarm for incident in self._open() for alarm in incident.alarms if alarm.active]
 
+    def _has_drop(self) -> bool:
+        return any(alarm.kind == "drop" for alarm in self._active())
+
     def _follow(self, policy: Policy, now: float) -> None:
         rules_changed, limits = self.detector.follow(policy), policy.limits
         kept = {measure: old for measure, old in self.thresholds.items() if limits.get(measure) == old.limit}
@@ -94,13 +96,14 @@ class Watch:
         for threshold in self.thresholds.values():
             threshold.advance(self.runs, runs[0].end_ns / 1e9, now)
         clean: dict[tuple[str, ...], int] = {}
+        failing = self.retries.tasks
         for number, run in enumerate(runs, self.runs):
             fidelity = run.fidelity
             if fidelity == 1 and run.verdict != "fail":
                 kept = tuple(run.kept)
                 clean[kept] = clean.get(kept, 0) + 1
-                if self.retries:
-                    self.retries.pop(run.task_id, None)
+                if failing:
+                    failing.pop(run.task_id, None)
             elif fidelity is not None and 0 <= fidelity <= 1:
                 self._add_clean(clean)
                 self._add_failure(run, number, 1 - fidelity, policy, now, budget)
@@ -136,28 +139,12 @@ class Watch:
             objective.add(failure, loss, time, budget)
         if policy.critical:
             self._check_critical(failure, policy, time, now)
-        if self._is_retry(run, failure, now):
+        if run.task_id and self.retries.is_retry(run, failure, now, in_incident=self._has_drop()):
             return
         self.detector.add_kept(run.kept, 1)
         self.detector.add_failure(failure, loss, time)
         if self.detector.evidence_reaches(budget):
             self._raise_drop(self.detector.fire(), number, now)
-
-    def _is_retry(self, run: ScoredRun, failure: Failure, now: float) -> bool:
-        """A task that fails the same way again and again is one piece of evidence, not many."""
-        if not (task := run.task_id):
-            return False
-        group = RETRY_GROUP
-        if any(alarm.kind == "drop" for alarm in self._active()):
-            # A few tasks that keep failing must not pass for a recovery. Nobody retries a run that succeeded.
-            group = 1 if run.outcome == "success" else RETRY_GROUP_IN_INCIDENT
-        rules = " ".join(rule for rule, _, _ in failure.broken)
-        earlier, since, count = self.retries.pop(task, ("", 0.0, RETRY_GROUP))
-        repeated = earlier == rules and now - since < RETRY_SECONDS and count < group
-        self.retries[task] = (rules, since, count + 1) if repeated else (rules, now, 1)
-        if len(self.retries) > RETRY_TASKS:
-            del self.retries[next(iter(self.retries))]
-        return repeated
 
     def _check_critical(self, failure: Failure, policy: Policy, time: float, now: float) -> None:
         rule = next((rule for rule, _, _ in failure.broken if rule in policy.critical), None)
@@ -208,11 +195,14 @@ class Watch:
     def _review(self, now: float) -> None:
         active = self._active()
         for alarm in active:
-            if alarm.kind != "no_data" and self._has_recovered(alarm, now):
+            if alarm.kind == "threshold":
+                threshold = self.thresholds[alarm.measure]
+                if alarm.has_recovered(threshold.stream, now) or threshold.is_well_within():
+                    alarm.active = False
+                    threshold.restart()
+            elif alarm.kind != "no_data" and alarm.has_recovered(stream := self.detector.stream(alarm.rule), now):
                 alarm.active = False
-                self._stream(alarm).reset()
-                if alarm.kind == "threshold":
-                    self.thresholds[alarm.measure].restart()
+                stream.reset()
         for measure, threshold in self.thresholds.items():
             onset = threshold.breach()
             if onset and not any(alarm.key == ("threshold", measure, "") for alarm in active):
@@ -223,30 +213,6 @@ class Watch:
         self.detector.learn(in_incident=any(alarm.kind == "drop" for alarm in active))
         if active:
             self._resolve(now)
-
-    def _stream(self, alarm: Alarm) -> Stream:
-        return self.thresholds[alarm.measure].stream if alarm.kind == "threshold" else self.detector.stream(alarm.rule)
-
-    def _has_recovered(self, alarm: Alarm, now: float) -> bool:
-        stream = self._stream(alarm)
-        since = stream.totals.minus(alarm.onset.totals)
-        if alarm.total != stream.total:
-            alarm.total, alarm.last_failure_at, alarm.last_failure_n = stream.total, now, stream.n
-        if now - alarm.last_failure_at >= DAY and stream.n - alarm.last_failure_n >= FEWEST_RUNS:
-            return True
-        if alarm.recovery is None:
-            return since.n - alarm.runs >= max(CRITICAL_QUIET_RUNS, 8 / (alarm.after or 1.0))
-        limit = stream.limit or SMALLEST_LIMIT
-        if alarm.kind == "threshold":
-            good, bad = limit / 5, limit
-        else:
-            # Back at the baseline, not merely better: told apart from a rate well below the incident's own.
-            after = alarm.after or limit
-            good, bad = limit, limit + max(limit / 4, min(0.6 * (after - limit), max(limit, 0.02, after / 8)))
-        recovered = alarm.recovery.update(stream.totals, good, bad)
-        if not alarm.recovery.evidence:
-            alarm.after, alarm.runs = since.mean, since.n
-        return recovered or (alarm.kind == "threshold" and self.thresholds[alarm.measure].is_well_within())
 
     def _check_silence(self, policy: Policy, now: float, listening_since: float, heard: bool) -> None:
         standing = [alarm for alarm in self._active() if alarm.kind == "no_data"]

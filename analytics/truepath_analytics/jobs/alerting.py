@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from truepath_analytics.alerts.feed import ClosedRun, Feed
 from truepath_analytics.alerts.incidents import Event, Incident
 from truepath_analytics.alerts.messages import compose
 from truepath_analytics.alerts.policy import Policy, policy_of
@@ -30,13 +31,13 @@ from truepath_analytics.alerts.records import (
 from truepath_analytics.alerts.watch import Watch
 from truepath_analytics.metrics.tally import MAX_WORKFLOWS, OTHER, TALLIES, TALLY, Tally
 from truepath_analytics.runs.library import Library
-from truepath_analytics.runs.summary import RunSummary
-from truepath_analytics.runs.table import RunTable
+from truepath_collector.store.database import Database
 from truepath_collector.store.documents import Documents
 
 log = logging.getLogger("truepath")
 
 RUNS_A_TURN = 20_000
+IDLE_ACTION_SECONDS = 2.0
 SAVES_A_SECOND = 10  # of watches with no news; what is not yet saved is simply read again after a kill
 
 
@@ -49,21 +50,23 @@ class _State:
     unsaved: set[str] = field(default_factory=set)
     saved_at: float = 0.0
     read_up_to: int | None = None
+    actions: Actions | None = None
+    actions_at: float = 0.0
 
 
 class AlertJob:
     def __init__(
         self,
-        table: RunTable,
+        database: Database,
         library: Library,
         console: str = "",
         on_notice: Callable[[], None] | None = None,
-        runs_written: Callable[[], int] | None = None,
+        changes: Callable[[], int] | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        """Without `on_notice` alerts are only logged. While `runs_written` stays the same, no runs are looked for."""
-        self._runs_written = runs_written
-        self._table, self._library, self._documents = table, library, Documents(table.database)
+        """Without `on_notice` alerts are only logged. While `changes` stays the same, no runs are looked for."""
+        self._changes = changes
+        self._feed, self._library, self._documents = Feed(database), library, Documents(database)
         self._console, self._on_notice, self._clock = console, on_notice, clock
         self._state: _State | None = None
         self._policies: tuple[object, dict[str, Policy]] = (None, {})
@@ -76,7 +79,7 @@ class AlertJob:
         now, policies = self._clock(), self._current_policies(state)
         fresh = self._by_workflow(runs, state, policies)
         busy = runs or any(watch.incidents for watch in state.watches.values())
-        actions = IncidentBook(self._documents).actions() if busy else None
+        actions = self._actions(state, now, fresh=bool(runs)) if busy else None
         events: list[tuple[Event, Incident]] = []
         resolved: list[Incident] = []
         for workflow, watch in state.watches.items():
@@ -88,7 +91,7 @@ class AlertJob:
             fleet = max(1, len(policies))
             watch.observe(arrived, policy, now, workflows=fleet, listening_since=state.listening_since)
             if watch.incidents:
-                actions = actions or IncidentBook(self._documents).actions()
+                actions = actions or self._actions(state, now, fresh=True)
                 news, over = _report(watch, actions, now)
                 if news or over or standing != [incident.id for incident in watch.incidents]:
                     events, resolved, state.saved_at = events + news, resolved + over, 0.0
@@ -107,13 +110,18 @@ class AlertJob:
             self._on_notice()
         return len(runs) >= RUNS_A_TURN // 2
 
-    def _new_runs(self, state: _State) -> list[RunSummary]:
-        written = self._runs_written() if self._runs_written else None
+    def _new_runs(self, state: _State) -> list[ClosedRun]:
+        written = self._changes() if self._changes else None
         if written is not None and written == state.read_up_to:
             return []
-        runs, cursor = self._table.settled(state.cursor, RUNS_A_TURN)
+        runs, cursor = self._feed.closed_since(state.cursor, RUNS_A_TURN)
         state.read_up_to, state.cursor = written if cursor == state.cursor else None, cursor
         return runs
+
+    def _actions(self, state: _State, now: float, fresh: bool) -> Actions:
+        if fresh or state.actions is None or not 0 <= now - state.actions_at < IDLE_ACTION_SECONDS:
+            state.actions, state.actions_at = IncidentBook(self._documents).actions(), now
+        return state.actions
 
     def _load(self) -> _State:
         return _State(
@@ -131,8 +139,8 @@ class AlertJob:
         return self._policies[1]
 
     def _by_workflow(
-        self, runs: list[RunSummary], state: _State, policies: Mapping[str, Policy]
-    ) -> dict[str, list[RunSummary]]:
+        self, runs: list[ClosedRun], state: _State, policies: Mapping[str, Policy]
+    ) -> dict[str, list[ClosedRun]]:
         """Senders choose workflow names, so past a limit those with no template are counted together, unwatched."""
         named = defaultdict(list)
         for run in runs:
@@ -151,7 +159,7 @@ class AlertJob:
         for workflow in state.unsaved:
             tally = state.tallies[workflow]
             if watch := state.watches.get(workflow):
-                tally.note(watch)
+                tally.note(watch, notified=self._on_notice is not None)
                 changes[WATCH, workflow] = WATCHES.dump_python(watch, mode="json")
                 changes |= {(OPEN, each.id): INCIDENTS.dump_python(each, mode="json") for each in watch.incidents}
             changes[TALLY, workflow] = TALLIES.dump_python(tally, mode="json")
@@ -159,7 +167,7 @@ class AlertJob:
             changes[OPEN, incident.id] = None
             changes[RESOLVED, incident.id] = INCIDENTS.dump_python(incident, mode="json")
         for event, incident in events if self._on_notice else ():
-            key = f"{self._table.database.next_revision():020d}-{incident.id}"
+            key = f"{self._feed.database.next_revision():020d}-{incident.id}"
             changes[NOTICE, key] = NOTICES.dump_python(Notice(event, incident, now), mode="json")
         self._documents.put(changes)
         state.unsaved, state.saved_at = set(), now

@@ -4,18 +4,26 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from truepath_analytics.alerts.incidents import KINDS, Incident
 from truepath_analytics.alerts.messages import plain
 from truepath_analytics.alerts.policy import policy_of
 from truepath_analytics.alerts.records import IncidentBook
 from truepath_analytics.fidelity import Template
+from truepath_analytics.jobs.statistics import HEADLINES, key_of
 from truepath_analytics.metrics import catalogue as m
 from truepath_analytics.metrics.catalogue import Sample
 from truepath_analytics.metrics.tally import MAX_RULES, TALLIES, TALLY, Tally
 from truepath_collector.store.documents import Documents
 
 LONGEST_LABEL = 120
+LARGEST_K = 8
+_REPRODUCIBILITY_PARTS = {
+    "sequence": "sequence_similarity",
+    "arguments": "argument_consistency",
+    "output": "output_exact",
+}
 UNDELIVERED_SECONDS = 300.0  # after this, Grafana is asked to page for an alert that Truepath could not deliver
 
 
@@ -42,19 +50,21 @@ def pipeline_samples(pipeline: Pipeline) -> list[Sample]:
     ]
 
 
-def stored_samples(documents: Documents, templates: Mapping[str, Template], notifies: bool, now: float) -> list[Sample]:
+def stored_samples(documents: Documents, templates: Mapping[str, Template], now: float) -> list[Sample]:
     # A template's counters start at zero before its first run, so that rates see that run.
     tallies = {name: Tally() for name in templates}
     tallies |= {name: TALLIES.validate_python(body) for name, body in documents.all(TALLY).items()}
     book = IncidentBook(documents)
     incidents = book.incidents("open")
     kinds = Counter((incident.workflow, incident.kind) for incident in incidents)
-    samples = list(_incident_samples(book, incidents, notifies, now))
+    samples = list(_incident_samples(book, incidents, tallies, now))
     for workflow, tally in tallies.items():
         samples += _run_samples(workflow, tally)
         samples += [m.INCIDENTS_OPEN(kinds[workflow, kind], workflow, kind) for kind in KINDS]
         if template := templates.get(workflow):
             samples += _template_samples(template, tally)
+    for headline in documents.all(HEADLINES, map(key_of, tallies)).values():
+        samples += _statistics_samples(headline)
     return list(map(_bounded, samples))
 
 
@@ -94,8 +104,29 @@ def _template_samples(template: Template, tally: Tally) -> Iterator[Sample]:
             yield m.CHECKS(tally.checks.get(rule, {}).get(result, 0), workflow, rule, steps.get(rule, ""), result)
 
 
-def _incident_samples(book: IncidentBook, incidents: list[Incident], notifies: bool, now: float) -> Iterator[Sample]:
-    notices = book.notices().values() if notifies else ()
+def _statistics_samples(headline: Mapping[str, Any]) -> Iterator[Sample]:
+    workflow = headline["workflow"]
+    if reliability := headline["reliability"]:
+        for metric, estimate in ((m.RELIABILITY, reliability["success_rate"]), (m.CHAIN, reliability["eventual"])):
+            for bound, key in (("estimate", "value"), ("low", "low"), ("high", "high")):
+                if estimate[key] is not None:
+                    yield metric(estimate[key], workflow, bound)
+        for k, chance in reliability["pass_hat_k"].items():
+            if int(k) <= LARGEST_K:
+                yield m.PASS_HAT_K(chance, workflow, k)
+        for verdict in ("pass", "fail", "inconclusive"):
+            yield m.AUDIT(verdict == reliability["audit"], workflow, verdict)
+    if (consistency := headline["consistency"]) and consistency["score"] is not None:
+        yield m.REPRODUCIBILITY(consistency["score"], workflow)
+        for part, key in _REPRODUCIBILITY_PARTS.items():
+            if consistency[key] is not None:
+                yield m.REPRODUCIBILITY_PART(consistency[key], workflow, part)
+
+
+def _incident_samples(
+    book: IncidentBook, incidents: list[Incident], tallies: Mapping[str, Tally], now: float
+) -> Iterator[Sample]:
+    notices = book.notices().values()
     yield m.OUTBOX(len(notices))
     if not incidents:
         return
@@ -110,7 +141,8 @@ def _incident_samples(book: IncidentBook, incidents: list[Incident], notifies: b
         for kind in dict.fromkeys(alarm.kind for alarm in incident.alarms):
             yield m.INCIDENT(1, workflow, incident.id, kind, rule, agent)
         handled = actions.muted_until(workflow, now, incident.id) or actions.acknowledged_at(incident)
-        if (not notifies or incident.id in stuck) and not handled:
+        notified = workflow in tallies and tallies[workflow].notified and incident.id not in stuck
+        if not notified and not handled:
             # Grafana puts these labels in its messages.
             yield m.UNPAGED(1, plain(workflow), incident.id, plain(rule), plain(agent))
 

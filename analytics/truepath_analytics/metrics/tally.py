@@ -7,8 +7,9 @@ from operator import attrgetter
 
 from pydantic import TypeAdapter
 
+from truepath_analytics.alerts.feed import ClosedRun
 from truepath_analytics.alerts.watch import Watch
-from truepath_analytics.runs.summary import DIMENSIONS, RunSummary
+from truepath_analytics.fidelity import DIMENSIONS
 
 TALLY = "tally"
 OTHER = "other"
@@ -39,6 +40,7 @@ class Tally:
     baseline: float | None = None
     baseline_runs: int = 0
     incidents: int = 0
+    notified: bool = False  # whether the process that watches the workflow has anywhere to send alerts
 
     @property
     def recent_fidelity(self) -> float | None:
@@ -46,32 +48,32 @@ class Tally:
         _, earlier_runs, earlier_points = self.checkpoints[0] if self.checkpoints else (0.0, 0, 0.0)
         return round((points - earlier_points) / (runs - earlier_runs), 9) if runs > earlier_runs else None
 
-    def add(self, runs: Sequence[RunSummary], now: float) -> None:
+    def add(self, runs: Sequence[ClosedRun], now: float) -> None:
         self.checkpoints = [point for point in self.checkpoints if now - point[0] <= RECENT_SECONDS]
         if not self.checkpoints or now - self.checkpoints[-1][0] >= CHECKPOINT_SECONDS:
             self.checkpoints.append((now, *self.scores.get("fidelity", (0, 0.0))))
         for counts, name in ((self.verdicts, "verdict"), (self.outcomes, "outcome")):
             for value, count in Counter(map(attrgetter(name), runs)).items():
                 counts[value] = counts.get(value, 0) + count
-        for name, column in {"fidelity": "fidelity", **{name: f"{name}_score" for name in DIMENSIONS}}.items():
+        for name in ("fidelity", *DIMENSIONS):
+            column = name if name == "fidelity" else f"{name}_score"
             if known := [score for score in map(attrgetter(column), runs) if score is not None]:
                 scored, points = self.scores.get(name, (0, 0.0))
                 self.scores[name] = scored + len(known), points + sum(known)
         for result in ("kept", "unknown"):
-            for rules, count in Counter(map(tuple, map(attrgetter(result), runs))).items():
+            for rules, count in Counter(map(attrgetter(result), runs)).items():
                 self._count_checks(rules, result, count)
-        broken = Counter((tuple(run.broken_rules), tuple(run.broken_agents)) for run in runs if run.broken_rules)
-        for (rules, agents), count in broken.items():
-            self._count_checks(tuple(dict.fromkeys(rules)), "broken", count)
-            for place, (rule, agent) in enumerate(zip(rules, agents, strict=True)):
+        for broken, count in Counter(map(attrgetter("broken"), runs)).items():
+            self._count_checks(tuple(dict.fromkeys(rule for rule, _, _ in broken)), "broken", count)
+            for place, (rule, agent, _) in enumerate(broken):
                 self._blame(rule, agent, place == 0, now).count += count
 
-    def note(self, watch: Watch) -> None:
+    def note(self, watch: Watch, notified: bool) -> None:
         """Copy what metrics show of the watch, which is far larger to read."""
         score = watch.detector.score
         self.status = score.status if watch.detector.rules else ""
         self.baseline = None if score.usual is None else 1 - score.usual
-        self.baseline_runs, self.incidents = score.reference.n, watch.opened
+        self.baseline_runs, self.incidents, self.notified = score.reference.n, watch.opened, notified
 
     def _count_checks(self, rules: tuple[str, ...], result: str, count: int) -> None:
         for rule in rules:

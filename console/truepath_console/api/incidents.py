@@ -133,8 +133,6 @@ def _schedule(services: Services) -> None:
         notify = NotifyJob(services.documents, targets, services.url, SIMULATED if services.settings.simulated else "")
         services.scheduler.every(INTERVAL, "notifying", notify)
         wake = notify.wake
-    # Only the embedded store has no writer but this process.
-    written = (lambda: services.scoring.runs_written) if services.database.embedded else None
     services.scheduler.every(
-        INTERVAL, "alerting", AlertJob(services.runs, services.library, services.url, wake, written)
+        INTERVAL, "alerting", AlertJob(services.database, services.library, services.url, wake, services.changes)
     )

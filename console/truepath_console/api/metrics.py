@@ -1,8 +1,8 @@
 """/metrics, and the jobs that push the same metrics."""
 
+import os
 import time
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from fastapi import FastAPI, Response
 
@@ -27,9 +27,7 @@ def attach(app: FastAPI, services: Services) -> None:
         samples = pipeline_samples(pipeline)
         # The pipeline's own metrics matter most when the store is down.
         with suppress(StoreUnavailable):
-            samples += stored_samples(
-                services.documents, services.library.templates, bool(settings.notify), time.time()
-            )
+            samples += stored_samples(services.documents, services.library.templates, time.time())
         return samples
 
     @app.get("/metrics", tags=["status"], response_class=Response)
@@ -48,5 +46,7 @@ def attach(app: FastAPI, services: Services) -> None:
         }
         for option, url in endpoints.items():
             if url:
-                job = MetricsPushJob(option, url, settings.metrics_headers, collect, urlsplit(services.url).port or 0)
-                services.scheduler.every(max(settings.metrics_interval, SHORTEST_INTERVAL), option.lstrip("-"), job)
+                job = MetricsPushJob(option, url, settings.metrics_headers, collect, settings.port or os.getpid())
+                interval = max(settings.metrics_interval, SHORTEST_INTERVAL)
+                # Every process pushes, as each has pipeline counters of its own.
+                services.scheduler.every(interval, option.lstrip("-"), job, when=lambda: True)
