@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+import re2
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from truepath import wire
 from truepath_collector.errors import InputError
@@ -35,9 +36,15 @@ class Convention(BaseModel):
     argument_events: dict[str, str] = {}  # the event's name, then the attribute of it that holds the content
     result_events: dict[str, str] = {}
     error: Keys = ()  # a span failed if one of these holds anything but an ordinary level or status
+    # Regular expressions (RE2) for results that mean a failed step, and a hand-off by a tool named like one.
+    failed_results: Keys = ()
+    transfer_results: Keys = ()
+    pause_exceptions: Keys = ()  # a span that recorded one of these is waiting for a person
+    graph_metadata: Keys = ()  # JSON that may name a LangGraph node
     model: Keys = ()
     input_tokens: Keys = ()
     output_tokens: Keys = ()
+    usage: Keys = ()  # JSON that holds both counts
     workflow: Keys = ()
     run_id: Keys = ()
     root_conversation: Keys = ()
@@ -46,8 +53,23 @@ class Convention(BaseModel):
     version: Keys = ()
     outcome: Keys = ()
 
+    @field_validator("failed_results", "transfer_results")
+    @classmethod
+    def _compiles(cls, patterns: Keys) -> Keys:
+        options = re2.Options()
+        options.log_errors = False
+        for pattern in patterns:
+            try:
+                re2.compile(pattern, options)
+            except re2.error:
+                raise ValueError(f"{pattern!r} is not a regular expression that RE2 accepts") from None
+        return patterns
+
 
 NOT_ERRORS = ("", "success", "ok", "default", "debug", "warning", "false")
+DELEGATING_TOOLS = ("Delegate work to coworker", "Ask question to coworker")
+# Stands before a node's name where a span has graph metadata and no agent. Assembly works the agent out from it.
+GRAPH_NODE = "\x1f"
 
 BUILT_IN = (
     Convention(
@@ -80,6 +102,7 @@ BUILT_IN = (
             "chat": "model",
             "generate_content": "model",
             "text_completion": "model",
+            "agent_handoff": "handoff",
         },
         tool=(wire.TOOL_NAME,),
         label=("gen_ai.transfer.target.name", "gen_ai.agent.handoff.target.name"),
@@ -99,6 +122,7 @@ BUILT_IN = (
         kinds={"agent": "agent", "tool": "step", "llm": "model"},
         span_names={"handoff to ": "transfer"},
         tool=("tool.name",),
+        label=("graph.node.name", "graph.node.id"),
         agent=("agent.name",),
         arguments=("input.value",),
         result=("output.value",),
@@ -115,7 +139,7 @@ BUILT_IN = (
         arguments=("traceloop.entity.input",),
         result=("traceloop.entity.output",),
         workflow=("traceloop.workflow.name",),
-        conversation=("traceloop.association.properties.session_id",),
+        conversation=("traceloop.association.properties.session_id", "traceloop.association.properties.thread_id"),
     ),
     Convention(
         name="langfuse",
@@ -125,6 +149,7 @@ BUILT_IN = (
         result=("langfuse.observation.output",),
         error=("langfuse.observation.level",),
         model=("langfuse.observation.model.name",),
+        usage=("langfuse.observation.usage_details",),
         version=("langfuse.release", "langfuse.version"),
     ),
     Convention(
@@ -134,6 +159,10 @@ BUILT_IN = (
             "ai.toolCall": "step",
             "ai.generateText": "agent",
             "ai.streamText": "agent",
+            "ai.generateObject": "agent",
+            "ai.streamObject": "agent",
+            "ai.generateObject.doGenerate": "model",
+            "ai.streamObject.doStream": "model",
             "ai.generateText.doGenerate": "model",
             "ai.streamText.doStream": "model",
         },
@@ -142,16 +171,18 @@ BUILT_IN = (
         arguments=("ai.toolCall.args",),
         result=("ai.toolCall.result",),
         model=("ai.model.id", "ai.response.model"),
-        input_tokens=("ai.usage.promptTokens",),
-        output_tokens=("ai.usage.completionTokens",),
+        input_tokens=("ai.usage.promptTokens", "ai.usage.inputTokens"),
+        output_tokens=("ai.usage.completionTokens", "ai.usage.outputTokens"),
     ),
     Convention(
         name="pydantic-ai",
         span_names={"agent run": "agent"},
         agent=("agent_name",),
         arguments=("tool_arguments",),
-        result=("tool_response",),
+        result=("tool_response", "final_result"),
+        error=("pydantic_ai.tool.failure_stage",),
         root_conversation=("pydantic_ai.root_conversation_id",),
+        outcome=("pydantic_ai.tool.deferral.name",),
     ),
     Convention(
         name="adk",
@@ -175,8 +206,23 @@ BUILT_IN = (
         arguments=("mlflow.spanInputs",),
         result=("mlflow.spanOutputs",),
         model=("mlflow.llm.model",),
+        usage=("mlflow.chat.tokenUsage",),
     ),
-    Convention(name="langsmith", arguments=("gen_ai.prompt",), result=("gen_ai.completion",)),
+    Convention(
+        name="langgraph",
+        failed_results=(r'^\{"(?:type": "tool", "data|output)": \{.*"status": "error"\}\}(?:$|, "kwargs")',),
+        transfer_results=(r'^\{"graph": "__parent__"',),
+        pause_exceptions=("langgraph.errors.GraphInterrupt",),
+        graph_metadata=("metadata",),
+    ),
+    Convention(name="crewai", tool_names=dict.fromkeys(DELEGATING_TOOLS, "transfer")),
+    Convention(name="mcp", failed_results=(r'^\{"content": ?\[.*"isError": ?true\}$',)),
+    Convention(
+        name="langsmith",
+        arguments=("gen_ai.prompt",),
+        result=("gen_ai.completion",),
+        conversation=("langsmith.metadata.session_id", "langsmith.metadata.thread_id"),
+    ),
 )
 
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import orjson
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
-from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
@@ -221,7 +220,7 @@ def _integer(value: Any) -> int:
     raise ValueError(f"expected a whole number, got {value!r:.60}")
 
 
-def enum_number(value: Any, names: EnumTypeWrapper, prefix: str) -> Any:
+def enum_number(value: Any, names: type[Span.SpanKind] | type[Status.StatusCode], prefix: str) -> Any:
     """An enum's number from the number or its name, with or without the prefix. Unknown names are the default."""
     if not isinstance(value, str) or value.isdigit():
         return _integer(value)

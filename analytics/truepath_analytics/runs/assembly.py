@@ -6,12 +6,13 @@ part of the shape: see `form` in the store's decoder and `SHAPE` in `reading`. C
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from truepath import wire
 from truepath_analytics.runs import dialects
 from truepath_analytics.runs.causality import causal_positions, clock_of, tally
 from truepath_analytics.runs.closing import Ending, Progress
+from truepath_analytics.runs.messages import messages
 from truepath_analytics.runs.model import Call, Clock, Kind, Outcome, Run
 from truepath_analytics.runs.span import INSTANCE_RANK, Span
 
@@ -87,12 +88,12 @@ def _link(spans: Sequence[Span], by_key: dict[int, Span]) -> list[Span]:
         parent = above if above and above.key in top_down else None
         for each in reversed(path.values()):
             each.parent = parent
-            if not each.agent and each.kind == "agent":
-                each.agent = each.label
-            elif not each.agent and parent:
-                each.agent = (parent.kind == "handoff" and parent.label) or parent.agent
             top_down[each.key] = parent = each
-    return list(top_down.values())
+    linked = list(top_down.values())
+    dialects.settle(linked)
+    for span in linked:
+        span.agent = span.agent or dialects.implied_agent(span)
+    return linked
 
 
 def _nearest(top_down: Sequence[Span], *kinds: str) -> dict[int, Span]:
@@ -155,10 +156,10 @@ def _calls(
     spans: Sequence[Span], top_down: Sequence[Span], clocks: dict[int, Clock], unclaimed: set[int]
 ) -> list[Call]:
     repeats = _repeats(top_down)
-    kept = [span for span in spans if span.kind in _KINDS and span.key not in repeats and span.outcome != wire.PAUSED]
+    kept = [span for span in spans if span.kind in _KINDS and span.key not in repeats and not _is_paused_step(span)]
     said: dict[int, list[Call]] = {}
     if not any(span.kind == "message" for span in kept):
-        for span, role, text in dialects.messages([span for span in kept if span.kind == "model" and span.attributes]):
+        for span, role, text in messages([span for span in kept if span.kind == "model" and span.attributes]):
             said.setdefault(span.key, []).append(_said(span, role, text, clocks.get(span.key)))
     enclosing = _nearest(top_down, "step")
     calls: list[Call] = []
@@ -167,11 +168,17 @@ def _calls(
         positions[span.key] = len(calls)
         calls.append(_call(span, clocks.get(span.key), claimed=span.key not in unclaimed))
         calls += said.get(span.key, ())
+        if dialects.is_delegation(span):
+            calls.append(_call(replace(span, kind="step"), clocks.get(span.key), claimed=True))
     for span in kept:
         if step := enclosing.get(span.key):
             position = positions.get(_standing(step, repeats).key)
             calls[positions[span.key]].within = None if position == positions[span.key] else position
     return calls
+
+
+def _is_paused_step(span: Span) -> bool:
+    return span.outcome == wire.PAUSED and span.kind != "agent"
 
 
 def _repeats(top_down: Sequence[Span]) -> dict[int, Span]:
@@ -222,10 +229,13 @@ def _call(span: Span, clock: Clock | None, *, claimed: bool) -> Call:
         row=span.row,
         span_id=f"{span.span_id:016x}",
     )
+    if span.kind == "step" and span.scope != wire.SCOPE:
+        call.name = span.label.removeprefix(f"{wire.EXECUTE_TOOL} ")
     if span.kind == "step" and (unwrap := dialects.UNWRAP.get(span.convention)):
         call.arguments, call.result = unwrap(span.arguments, span.result)
     elif span.kind == "model":
-        call.name, call.input_tokens, call.output_tokens = span.model, span.input_tokens, span.output_tokens
+        # MLflow writes every attribute as JSON.
+        call.name, call.input_tokens, call.output_tokens = span.model.strip('"'), span.input_tokens, span.output_tokens
     elif span.kind == "agent":
         call.name = span.agent
     elif span.kind == "transfer":

@@ -32,7 +32,7 @@ def files_in(path: Path) -> list[Path]:
 
 
 def total_bytes(paths: Sequence[Path]) -> int:
-    """What the amounts that `read` gives to `progress` will add up to. A pipe counts as nothing."""
+    """Where the progress of `read` will end. A pipe counts as nothing."""
     return sum(file.stat().st_size for path in paths for file in files_in(Path(path)) if file.is_file())
 
 
@@ -58,13 +58,13 @@ def _with_head(read: Callable[[int], bytes]) -> tuple[bytes, io.BufferedReader]:
 
 
 @contextmanager
-def opened(path: Path, progress: Callable[[int], None] | None) -> Iterator[tuple[bytes, io.BufferedReader]]:
+def opened(path: Path, progress: Callable[[int], None]) -> Iterator[tuple[bytes, io.BufferedReader]]:
     """The first bytes of the content, to tell its format by, and a stream of all of it."""
     with path.open("rb") as file:
 
         def read(size: int) -> bytes:
             data = file.read(size)
-            if progress and data:
+            if data:
                 progress(len(data))
             return data
 

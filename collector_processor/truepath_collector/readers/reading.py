@@ -42,16 +42,24 @@ def read(
 ) -> Iterator[ExportTraceServiceRequest]:
     """The spans of these files and folders, a few megabytes at a time.
 
-    `progress` is given the number of bytes read from disk since it was last called. Any failure is an InputError.
+    `progress` is given the number of bytes read from disk so far. Any failure is an InputError.
     """
     options = options or ReadOptions()
     writer = RunWriter(options)
-    yield from batched(request for path in paths for request in _read_path(Path(path), options, writer, progress))
+    done = 0
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        if progress:
+            progress(done)
+
+    yield from batched(request for path in paths for request in _read_path(Path(path), options, writer, advance))
     writer.report()
 
 
 def _read_path(
-    path: Path, options: ReadOptions, writer: RunWriter, progress: Progress | None
+    path: Path, options: ReadOptions, writer: RunWriter, progress: Progress
 ) -> Iterator[ExportTraceServiceRequest]:
     files = files_in(path)
     skipped: list[InputError] = []
@@ -80,7 +88,7 @@ def _read_path(
         log.warning("%s: passed over %d without traces: %s%s", path, len(skipped), names, "…" * (len(skipped) > 10))
 
 
-def _read_file(path: Path, options: ReadOptions, progress: Progress | None) -> Iterator[Piece]:
+def _read_file(path: Path, options: ReadOptions, progress: Progress) -> Iterator[Piece]:
     found = False
     try:
         with opened(path, progress) as (head, stream), closing(Table(options)) as table:
@@ -114,8 +122,7 @@ def _pieces(
 ) -> Iterator[tuple[Piece, int | None]]:
     if not head.removeprefix(b"\xef\xbb\xbf").strip() and not stream.peek()[len(head) :]:
         raise NoTraces("the file is empty")
-    if protobuf.is_request(head) or protobuf.is_stream(head):
-        reader = protobuf.read_request if protobuf.is_request(head) else protobuf.read_stream
+    if reader := protobuf.reader_for(head):
         yield from ((request, None) for request in reader(stream))
         return
     surely_a_table = any(suffix.lower() in _TABLES for suffix in path.suffixes)

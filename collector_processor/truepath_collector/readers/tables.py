@@ -1,6 +1,5 @@
 """A table of steps as runs. Rows wait in a temporary database, since a run's rows may be anywhere in the file."""
 
-import ast
 import marshal
 import re
 import sqlite3
@@ -11,12 +10,13 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from truepath import wire
+from truepath_collector.literals import python_as_json
 from truepath_collector.otlp_json import Json
 from truepath_collector.readers.columns import REQUIRED, check_columns, find_columns
 from truepath_collector.readers.options import ReadOptions
 from truepath_collector.readers.problems import Problem
 from truepath_collector.readers.times import NO_TIME, Times, zone_named
-from truepath_collector.readers.values import as_text, json_text
+from truepath_collector.readers.values import as_text
 from truepath_collector.readers.whole_runs import OUTCOME_WORDS, UNKNOWN, Entry, WholeRun, digest
 
 Cells = dict[str, str]
@@ -151,23 +151,13 @@ class Table:
                 entry = Entry(wire.EXECUTE_TOOL, cells["step"], cells.get("agent", ""), time, time)
                 entries.append(entry)
             entry.end = max(time, self._time(cells["end"], row.line)) if cells.get("end") else time
-            entry.arguments = _content(cells.get("arguments", "")) or entry.arguments
-            entry.result = _content(cells.get("result", ""))
+            entry.arguments = python_as_json(cells.get("arguments", "")) or entry.arguments
+            entry.result = python_as_json(cells.get("result", ""))
             entry.error = "aborted" if transition in _ABORTED else _error(row)
             if transition == "start":
                 entry.error = "started and never completed"
                 started[entry.name].append(entry)
         return entries
-
-
-def _content(text: str) -> str:
-    """pandas writes a column of dictionaries as Python, not JSON."""
-    if text.startswith(("{'", "['", "[{'")) and len(text) < 2**16:
-        try:
-            return json_text(ast.literal_eval(text))
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            pass
-    return text
 
 
 def _error(row: _Row) -> str:

@@ -1,11 +1,12 @@
 """Lets ClickHouse decode OTLP: a table that takes protobuf, and a view that applies the conventions to it."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from truepath import wire
-from truepath_collector.conventions import NOT_ERRORS, Convention
+from truepath_collector.conventions import GRAPH_NODE, NOT_ERRORS, Convention
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 
@@ -58,8 +59,13 @@ _COLUMNS = """
 """
 _FACTS = (
     *("kind", "tool", "label", "agent", "arguments", "result", "error", "model", "input_tokens", "output_tokens"),
-    *("workflow", "run_id", "root_conversation", "conversation", "task_id", "version", "outcome"),
+    *("workflow", "run_id", "root_conversation", "conversation", "task_id", "version", "outcome", "usage"),
+    "graph_metadata",
 )
+_INPUT_TOKENS = r'(?:^|"(?:input|input_tokens|prompt_tokens)": ?)(\d+)'
+_OUTPUT_TOKENS = r'(?:^|"(?:output|output_tokens|completion_tokens)": ?)(\d+)'
+_NODE = r'(?s)^.(?:.*"langgraph_node": ?"([^"]*)")?.*'
+_TRANSFER_TOOLS = "(?i)^(?:transfer|hand_?off|delegate)"
 _CLOCK_FACTS = {"parts": wire.PARTS, "clock": wire.CLOCK, "count": wire.COUNT}
 
 
@@ -77,6 +83,10 @@ def install_decoder(database: Database, conventions: Sequence[Convention]) -> st
 
 def _lookup(value: str, table: Mapping[Any, str | int], default: str) -> str:
     return f"transform({value}, {literal(table)}, {literal(table.values())}, {default})"
+
+
+def _any_of(patterns: Iterable[str]) -> str:
+    return literal("|".join(f"(?:{pattern})" for pattern in patterns) or r"\b\B")
 
 
 def _first_wins(tables: Iterable[Mapping[str, str]]) -> dict[str, str]:
@@ -103,6 +113,10 @@ def _view(conventions: Sequence[Convention]) -> str:
         for start, kind in _first_wins(each.span_names for each in conventions).items()
     )
     by_tool = _lookup("f_tool", _first_wins(each.tool_names for each in conventions), "'step'")
+    failed_result = _any_of(pattern for each in conventions for pattern in each.failed_results)
+    transfer_result = _any_of(pattern for each in conventions for pattern in each.transfer_results)
+    pause = _any_of(re.escape(name) for each in conventions for name in each.pause_exceptions)
+    node = literal(GRAPH_NODE + r"\1")
     first_content = f"arrayFirst(code -> code >= {numbers['arguments'] << 8}, codes)"
     return f"""
 SELECT
@@ -114,25 +128,30 @@ SELECT
     s.start_ns AS start_ns, s.end_ns AS end_ns, s.name AS name, s.kind AS span_kind, s.flags AS flags,
     s.trace_state AS trace_state, s.status.code AS status_code, s.status.message AS status_message,
     s.extras AS extras, attributes, attribute_types, id_rank, run_id, kind, failed, convention,
-    multiIf(f_tool != '', f_tool, f_label != '' OR kind IN ('other', 'handoff', 'reason'), f_label, s.name) AS label,
+    multiIf(f_tool != '', f_tool, f_label != '', f_label,
+            kind IN ('other', 'handoff', 'reason') AND f_graph_metadata = '', '', s.name) AS label,
     multiIf(kind IN ('other', 'model'), '', f_arguments = '', s.arguments, f_arguments) AS arguments,
     multiIf(kind IN ('other', 'model'), '', f_result = '', s.result, f_result) AS result,
     if(kind IN ('workflow', 'agent') AND arguments != '', cityHash64(arguments), 0) AS input_hash,
-    f_agent AS agent, f_workflow AS workflow, f_outcome AS outcome, f_task_id AS task_id, f_model AS model,
+    if(f_agent = '', replaceRegexpOne(f_graph_metadata, {literal(_NODE)}, {node}), f_agent) AS agent,
+    if(match(s.extras, {pause}), {literal(wire.PAUSED)}, f_outcome) AS outcome,
+    f_workflow AS workflow, f_task_id AS task_id, f_model AS model,
     if(f_version = '', release, f_version) AS version,
-    toUInt32OrZero(f_input_tokens) AS input_tokens, toUInt32OrZero(f_output_tokens) AS output_tokens,
+    toUInt32OrZero(extract(f_input_tokens || f_usage, {literal(_INPUT_TOKENS)})) AS input_tokens,
+    toUInt32OrZero(extract(f_output_tokens || f_usage, {literal(_OUTPUT_TOKENS)})) AS output_tokens,
     arrayMap(part -> xxHash32(part), splitByChar(',', f_parts)) AS parts, f_clock AS clock,
     toUInt32OrZero(f_count) AS part_count,
-    cityHash64(kind, label, f_agent, f_workflow, failed, f_outcome, f_model, f_clock, f_count, service, scope, id_rank,
+    cityHash64(kind, label, agent, f_workflow, failed, outcome, f_model, f_clock, f_count, service, scope, id_rank,
                convention, empty(arguments), empty(result),
                if(kind = 'transfer', concat(arguments, result), '')) AS form
 FROM (
     SELECT
         *,
         multiIf(f_run_id != '', 3, f_root_conversation != '', 2, f_conversation != '') AS id_rank,
-        multiIf(id_rank = 3, f_run_id, id_rank = 2, f_root_conversation, f_conversation) AS run_id,
-        s.status.code = 2 OR lower(f_error) NOT IN {literal(NOT_ERRORS)} AS failed,
-        multiIf({by_name}declared = 'step' OR f_tool != '' AND declared IN ('', 'agent'), {by_tool},
+        multiIf(id_rank = 3, f_run_id, id_rank = 2, f_root_conversation, trimBoth(f_conversation, '"')) AS run_id,
+        s.status.code = 2 OR lower(f_error) NOT IN {literal(NOT_ERRORS)} OR match(f_result, {failed_result}) AS failed,
+        multiIf({by_name}match(f_result, {transfer_result}) AND match(f_tool, {literal(_TRANSFER_TOOLS)}), 'transfer',
+                declared = 'step' OR f_tool != '' AND declared IN ('', 'agent'), {by_tool},
                 declared != '', declared, f_model != '', 'model', 'other') AS kind
     FROM (
         SELECT
