@@ -20,7 +20,7 @@ from truepath_analytics.fidelity.results import (
     Violation,
 )
 from truepath_analytics.fidelity.rules import Breach, Rule
-from truepath_analytics.fidelity.scorer import Scorer
+from truepath_analytics.fidelity.scorer import Question, Scorer
 from truepath_analytics.fidelity.spec import json_schema
 from truepath_analytics.fidelity.steps import Step
 from truepath_analytics.fidelity.template import Template
@@ -39,6 +39,7 @@ __all__ = [
     "Judgement",
     "Judgements",
     "Prevented",
+    "Question",
     "Rule",
     "Score",
     "Scorer",

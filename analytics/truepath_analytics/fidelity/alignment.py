@@ -127,10 +127,10 @@ class _Repair:
     def mend(self, missing: Sequence[Missing], template: Template) -> None:
         history = self.history
         completeness = Completeness(history)
-        for rule in missing:
-            for absence in completeness.check(rule.owner):
-                if isinstance(absence.finding, Breach) and not rule.owner.message:
-                    self._put_in(rule.owner.id, absence.key, absence.due)
+        for step in (rule.owner for rule in missing if not rule.owner.message):
+            for absence in completeness.check(step):
+                if isinstance(absence.finding, Breach):
+                    self._put_in(step.id, absence.key, absence.due)
         orders = [
             r for r in template.rules if isinstance(r, Order) and r.severity != "advisory" and not r.after.message
         ]
@@ -141,7 +141,7 @@ class _Repair:
                     self._require(self.items[entry], rule.after.id, match)
         for item in self.skipped:  # grows as steps that were put in need others
             for rule in orders:
-                match: Match = tuple((name, label, "anything") for name, label in sorted(item.key))
+                match = tuple((name, label, "anything") for name, label in sorted(item.key))
                 if rule.owner.id == item.step and history.applies(rule.after, None, match) is True:
                     self._require(item, rule.after.id, match)
 
@@ -190,7 +190,8 @@ def _most_that_can_stay(items: Sequence[_Item]) -> set[_Item]:
     late_reached: set[_Item] = set()
     for start in needs_later:
         came_from: dict[_Item, _Item] = {}
-        queue, free = [start], None
+        queue = [start]
+        free: _Item | None = None
         for early in queue:
             for late in needs_later[early]:
                 if late not in came_from and late not in late_reached:
@@ -206,7 +207,8 @@ def _most_that_can_stay(items: Sequence[_Item]) -> set[_Item]:
             late_reached.update(came_from)
         while free:
             early = partner[free] = came_from[free]
-            free, partner_of_early[early] = partner_of_early.get(early), free
+            previous = partner_of_early.get(early)
+            partner_of_early[early], free = free, previous
     return {item for item in items if item not in late_reached and (item not in needs_later or item in early_reached)}
 
 

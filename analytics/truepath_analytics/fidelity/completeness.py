@@ -97,7 +97,7 @@ class Completeness:
             agent = attempts[-1].call.agent
         else:
             if step.id not in self._in_control:
-                self._in_control[step.id] = self._who_had_control(step, follower)
+                self._in_control[step.id] = self._who_had_control(step, key, follower)
             agent = self._in_control[step.id]
         return Absence(provided(applies, Breach(message, values)), "", agent, due, key)
 
@@ -140,19 +140,21 @@ class Completeness:
             doubt = doubt or excuse
         return doubt
 
-    def _who_had_control(self, step: Step, follower: Entry | None) -> str:
+    def _who_had_control(self, step: Step, key: Match, follower: Entry | None) -> str:
         """The agent that held the run between the step's predecessors and its first follower.
 
         An agent that was given the run there and took none of the template's steps is the likeliest to owe this one.
         """
-        entries = self.history.entries
-        window = entries[: follower.position] if follower else entries
+        history = self.history
+        others = {e for e in carriers(history) for field, label, _ in key if 0 <= history.label(e, field) != label}
+        entries = [entry for entry in history.entries if entry not in others]
+        window = [entry for entry in entries if not follower or entry.position < follower.position]
         earlier = self.process.earlier[step.id]
         last = next((entry for entry in reversed(window) if earlier.intersection(entry.steps)), None)
         around = {entry.call.agent for entry in (last, follower) if entry}
         arrivals = [
             entry.call.name
-            for entry in window[last.position if last else 0 :]
+            for entry in window[window.index(last) if last else 0 :]
             if entry.call.kind in (Kind.AGENT, Kind.HANDOFF) and entry.call.name and entry.call.name not in around
         ]
         acting = [entry.call.agent for entry in entries if entry.steps and entry.call.kind is Kind.STEP]

@@ -37,6 +37,7 @@ ABSENT = Gap("absent", "is absent")
 NOT_CAPTURED = Gap("unknown", "was not captured")
 WAS_CUT = Gap("unknown", "was cut short")
 WAS_MASKED = Gap("unknown", "was masked")
+TOO_DEEP = Gap("unknown", "is nested too deeply")
 NOT_JSON = Gap("unknown", "is in text that is not valid JSON")
 
 
@@ -53,7 +54,13 @@ def mark_in(value: Any) -> Gap | None:
     if isinstance(value, Gap):
         return value
     if isinstance(value, dict | list):
-        value = orjson.dumps(value, default=lambda _: CUT, option=orjson.OPT_PASSTHROUGH_DATACLASS).decode()
+        gaps: list[Gap] = []
+        try:
+            value = orjson.dumps(value, default=gaps.append, option=orjson.OPT_PASSTHROUGH_DATACLASS).decode()
+        except orjson.JSONEncodeError:
+            return TOO_DEEP
+        if gaps:
+            return gaps[0]
     if not isinstance(value, str) or MARK not in value:
         return None
     return WAS_MASKED if MASKED in value else WAS_CUT if CUT in value else None
@@ -89,7 +96,7 @@ def comparable(value: Any) -> Hashable:
         return frozenset((key, comparable(item)) for key, item in value.items())
     if isinstance(value, list):
         return tuple(comparable(item) for item in value)
-    return (bool, value) if isinstance(value, bool) else value  # type: ignore[no-any-return]
+    return (bool, value) if isinstance(value, bool) else value
 
 
 def field_value(field: str, arguments: str, result: str | None) -> Any:
@@ -110,6 +117,10 @@ def field_probe(field: str, slot: int, has_result: bool) -> Probe[int]:
     """Labels a call's field, so that rules can compare and index values without seeing them."""
 
     def probe(arguments: Texts, results: Texts, labels: Labels) -> int:
+        whole = parse(arguments[slot])
+        value = whole.get(field) if type(whole) is dict else None
+        if (type(value) is str and MARK not in value) or type(value) is int:  # nearly always, and twice as fast
+            return labels.setdefault(value, len(labels))
         value = field_value(field, arguments[slot], results[slot] if has_result else None)
         if isinstance(value, Gap):
             return NO_VALUE if value is ABSENT else HIDDEN_VALUE

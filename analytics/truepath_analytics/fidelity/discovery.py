@@ -59,7 +59,8 @@ def discover(runs: Iterable[Run], name: str = "", noise: float = NOISE) -> str:
             break
         for step in steps:
             for earlier, same in every_edge[step.id].items():
-                if same and weak.pop(f"order:{step.id}:{earlier}", None):
+                if same and (rule := f"order:{step.id}:{earlier}") in weak:
+                    del weak[rule]
                     same.pop()  # the order may hold without its least telling field
         left_out |= weak
     kind = "successful runs" if chosen[0].outcome == "success" else "runs (none says whether it succeeded)"

@@ -88,8 +88,11 @@ class Expression:
             for variable, value in zip(self._variables, values, strict=True)
             if type(value) is not Gap
         }
-        outcome = self._program.eval(data=data)
-        answer = outcome.value()
+        try:
+            outcome = self._program.eval(data=data)
+            answer = outcome.value()
+        except RuntimeError as error:  # such as a number too large for CEL
+            return self._explain(str(error), values, hypothetical)
         if answer is True or answer is False:
             return answer
         if outcome.type() != cel.Type.ERROR:
@@ -162,7 +165,8 @@ def parts_read(keys: Keys, use: Use) -> Collection[str | int]:
 
 def _record(entry: Entry, keys: Keys, use: Use, arguments: Texts, results: Texts) -> dict[str, Any]:
     call, parts = entry.call, parts_read(keys, use)
-    record: dict[str, Any] = {"agent": call.agent or NOT_CAPTURED} if "agent" in parts else {}
+    unnamed = "" if call.kind is Kind.MESSAGE else NOT_CAPTURED
+    record: dict[str, Any] = {"agent": call.agent or unnamed} if "agent" in parts else {}
     if call.kind is Kind.MESSAGE:
         if "text" in parts:
             record["text"] = arguments[entry.slot] or NOT_CAPTURED
@@ -201,7 +205,7 @@ def _project(value: Any, use: Use, holes: list[Gap]) -> Any:
         return True  # only its being there matters
     if not isinstance(value, dict | list):
         gap = descend(value, ("",))
-        return value if gap is ABSENT else gap
+        return (use.each and mark_in(value)) or (value if gap is ABSENT else gap)
     if use.each:
         if is_cut(value):
             return WAS_CUT

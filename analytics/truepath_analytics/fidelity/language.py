@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Collection
+from datetime import datetime, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cache, lru_cache
@@ -10,6 +11,8 @@ from typing import Any
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_strings
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from truepath_analytics.fidelity.syntax import ARITHMETIC, Path, rewrite
 
@@ -32,13 +35,19 @@ def compile_expression(source: str, roots: Collection[str]) -> tuple[cel.Express
         raise ValueError(_problems(error)[0]) from None
     program, paths = rewrite(parsed.serialize(), roots)
     try:
-        _environment(frozenset(path.root for path in paths)).compile(source)
+        kind = _environment(frozenset(path.root for path in paths)).compile(source).return_type()
+        if kind not in (cel.Type.BOOL, cel.Type.DYN):
+            raise ValueError(f"it gives {kind.name().lower()}, not true or false")
     except RuntimeError as error:
         for problem in _problems(error):
             if unknown := re.match(r"undeclared reference to '(\w+)", problem):
                 name = unknown[1]
                 if re.search(rf"\b{name}\s*\(", source):
                     raise ValueError(f"there is no function '{name}'") from None
+                if dashed := [root for root in roots if root.startswith(f"{name}-") and root in source]:
+                    raise ValueError(
+                        f"'{dashed[0]}' cannot be named in an expression; give it an id like a_b"
+                    ) from None
                 raise ValueError(f"'{name}' is not a step or a name known here{suggest(name, roots)}") from None
             # The checker keeps whole numbers and decimals apart; the program does not.
             if "double" not in problem or not re.search(r"'\((?:(?:bool|int|uint|double|dyn)(?:, )?)+\)'", problem):
@@ -61,9 +70,20 @@ def _arithmetic(apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
             return int(exact) if type(left) is type(right) is int and apply is not operator.truediv else float(exact)
         if apply not in (operator.add, operator.sub) or isinstance(left, bool) or isinstance(right, bool):
             raise TypeError(f"cannot calculate with {type(left).__name__} and {type(right).__name__}")
-        return apply(left, right)
+        return _for_cel(apply(left, right))
 
     return calculate
+
+
+def _for_cel(value: Any) -> Any:
+    """The library gives times as Python's types, but takes them back only as protobuf's."""
+    if isinstance(value, datetime):
+        (moment := Timestamp()).FromDatetime(value)
+        return moment
+    if isinstance(value, timedelta):
+        (duration := Duration()).FromTimedelta(value)
+        return duration
+    return value
 
 
 @cache

@@ -16,7 +16,7 @@ from truepath_analytics.fidelity.content import show
 from truepath_analytics.fidelity.document import MAX_BYTES, Document, Place
 from truepath_analytics.fidelity.expression import RUN, Expression
 from truepath_analytics.fidelity.language import suggest
-from truepath_analytics.fidelity.python_rules import registered
+from truepath_analytics.fidelity.python_rules import available
 from truepath_analytics.fidelity.results import DIMENSIONS
 from truepath_analytics.fidelity.schemas import Schema
 from truepath_analytics.fidelity.spec import FileSpec, StepSpec, TemplateSpec, Weighted, json_schema
@@ -104,7 +104,7 @@ class _Builder:
             process = Process(map(self.step, spec.steps))
         except CycleError as error:
             cycle = error.args[1][::-1]
-            place = (*self.places[cycle[0]], "must_follow")
+            place: Place = (*self.places[cycle[0]], "must_follow")
             raise self.error(place, f"steps must follow each other in a circle: {' follows '.join(cycle)}") from None
         found: dict[str, rules.Rule] = {}
         placed = [(self.places[step.id], rule) for step in spec.steps for rule in self.step_rules(step, process)]
@@ -135,7 +135,7 @@ class _Builder:
         unscored: Any = dict.fromkeys(("steps", "contracts", "consistent"), words)
         unscored |= dict.fromkeys(("description", "objective", "version", "alerts"), True)
         content = self.spec.model_dump_json(exclude=unscored, exclude_defaults=True)
-        code = [registered[name].digest for step in self.spec.steps for name in step.python]
+        code = [available()[name].digest for step in self.spec.steps for name in step.python]
         digest = hashlib.sha256(orjson.dumps([orjson.loads(content), code], option=orjson.OPT_SORT_KEYS)).hexdigest()
         return f"{self.spec.version}+{digest[:8]}" if self.spec.version else digest[:8]
 
@@ -204,12 +204,13 @@ class _Builder:
             expression = self.expression(spec, source, "postcondition", name)
             yield rules.Postcondition(id=f"postcondition:{id}{name and ':'}{name}", expression=expression, **common)
         for name in spec.python:
-            if name not in registered:
-                hint = suggest(name, registered) or "; name its module with --rules or TRUEPATH_RULES"
+            if name not in (registered := available()):
+                hint = suggest(name, registered) or "; name its file or module in TRUEPATH_RULES"
                 raise self.error((*place, "python"), f"no Python rule '{name}' is registered{hint}")
             yield rules.Python(id=f"python:{id}:{name}", function=registered[name], **common)
         if judge := spec.judge:
             examples = [(example.case, example.rating, example.reason) for example in judge.examples]
+            asked: dict[str, Any]
             asked = {"rubric": judge.rubric, "pass_mark": judge.pass_mark, "scale": judge.scale, "examples": examples}
             yield rules.Judged(id=f"judge:{id}", **(asked | common))
         if spec.on_error:

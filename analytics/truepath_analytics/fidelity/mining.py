@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from truepath_analytics.fidelity.content import Gap, comparable, field_value, mark_in, parse
@@ -13,6 +14,7 @@ from truepath_analytics.runs.model import Call, Run, precedes
 
 MAX_STEPS = 200
 PLAUSIBLE = 0.75  # the share of runs that must keep a rule for it to be worth measuring
+_VARIANT = 0.015  # rework in more runs than this, or an early end in twice as many, is a practice, not noise
 _SAMPLE = 300  # runs whose content is read for each pair of steps
 _RECENT = 50  # earlier calls of a step that are searched for a match
 # Names that an expression cannot use for a step.
@@ -43,10 +45,14 @@ def candidates(runs: Sequence[Run], min_runs: int) -> list[Candidate]:
     grouped: list[Calls] = []
     having: dict[str, list[Calls]] = defaultdict(list)
     places: Counter[str] = Counter()
+    reworked: Counter[str] = Counter()  # runs that came back to a step after other work
     for run in runs:
-        grouped.append(calls := defaultdict(list))
+        calls: Calls = {}
+        grouped.append(calls)
         for call in run.steps:
-            calls[call.name].append(call)
+            calls.setdefault(call.name, []).append(call)
+        stretches = Counter(name for name, _ in groupby(call.name for call in run.steps if call.ok))
+        reworked.update(name for name, count in stretches.items() if count > 1)
         for place, name in enumerate(calls):
             having[name].append(calls)
             places[name] += place
@@ -58,7 +64,8 @@ def candidates(runs: Sequence[Run], min_runs: int) -> list[Candidate]:
         own = [calls[name] for calls in having[name]]
         step = steps[name] = Candidate(_identifier(name, {each.id for each in steps.values()}), name, len(own))
         step.mandatory = sum(any(call.ok for call in each) for each in own) > len(runs) / 2
-        step.once = sum(sum(call.ok for call in each) <= 1 for each in own) >= PLAUSIBLE * len(own)
+        once = sum(sum(call.ok for call in each) <= 1 for each in own)
+        step.once = once >= PLAUSIBLE * len(own) and reworked[name] <= _VARIANT * len(own)
         [(agent, count)] = Counter(each[0].agent for each in own).most_common(1)
         step.agent = agent if several_agents and count >= PLAUSIBLE * len(own) else ""
     for name, step in steps.items():
@@ -68,7 +75,22 @@ def candidates(runs: Sequence[Run], min_runs: int) -> list[Candidate]:
                 step.follows[steps[earlier].id] = _shared_fields(earlier, name, sample)
                 if condition := _gate(steps[earlier], name, _spread(having[earlier], 10 * _SAMPLE)):
                     step.preconditions[steps[earlier].id] = condition
+    _allow_early_ends(steps, grouped)
     return list(steps.values())
+
+
+def _allow_early_ends(steps: dict[str, Candidate], runs: Sequence[Calls]) -> None:
+    """A step is not mandatory if runs often leave out both it and all that follows it, with no result to say why."""
+    for step in steps.values():
+        later = [other for other in steps.values() if other is not step and _reaches(other, step.id, steps)]
+        gated = any(other.preconditions and _reaches(step, other.id, steps) for other in steps.values())
+        if not step.mandatory or gated or not any(other.mandatory for other in later):
+            continue
+        names = {step.name, *(other.name for other in later)}
+        unfailing = (calls for calls in runs if all(each[-1].ok for each in calls.values()))
+        if sum(names.isdisjoint(calls) for calls in unfailing) > max(2 * _VARIANT * len(runs), 2):
+            for other in (step, *later):
+                other.mandatory = False
 
 
 def _identifier(name: str, taken: set[str]) -> str:

@@ -2,9 +2,10 @@
 
 import hashlib
 import importlib
-import inspect
+import os
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -18,7 +19,7 @@ AnyCheck = TypeVar("AnyCheck", bound=Check)
 class PythonRule(NamedTuple):
     name: str
     check: Check
-    digest: str  # of its source, so that an edit changes the version of the templates that use it
+    digest: str  # of its file, so that an edit changes the version of the templates that use it
 
 
 registered: dict[str, PythonRule] = {}
@@ -31,11 +32,23 @@ def python_rule(check: AnyCheck) -> AnyCheck:
     broken, and None if it cannot tell.
     """
     try:
-        source = inspect.getsource(inspect.getmodule(check) or check)
-    except (OSError, TypeError):
-        source = check.__code__.co_code.hex()
-    registered[check.__name__] = PythonRule(check.__name__, check, hashlib.sha256(source.encode()).hexdigest())
+        source = Path(check.__code__.co_filename).read_bytes()
+    except OSError:
+        source = check.__code__.co_code
+    registered[check.__name__] = PythonRule(check.__name__, check, hashlib.sha256(source).hexdigest())
     return check
+
+
+def available() -> Mapping[str, PythonRule]:
+    """The registered rules, with those of the modules that the user named in TRUEPATH_RULES."""
+    _load_named(os.environ.get("TRUEPATH_RULES", ""))
+    return registered
+
+
+@cache
+def _load_named(modules: str) -> None:
+    for module in filter(None, map(str.strip, modules.split(","))):
+        load_python_rules(module)
 
 
 def load_python_rules(module: str) -> None:

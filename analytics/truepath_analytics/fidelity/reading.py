@@ -43,8 +43,8 @@ def fields_read(template: Template, kind: Kind, name: str) -> Fields:
         for other, same in step.follows.items():
             compared.update(same if step.id in steps or other in steps else ())
     if kind is Kind.HANDOFF or (kind is Kind.STEP and steps):
-        for part in ("args", "result") if kind is Kind.STEP else ("args",):
-            found[part].update(keys for field in compared for keys in ((field,), tuple(field.split("."))))
+        for side in ("args", "result") if kind is Kind.STEP else ("args",):
+            found[side].update(keys for field in compared for keys in ((field,), tuple(field.split("."))))
     for step, expression in expressions(template):
         # A `when` is also tested against the calls that must follow its step.
         own = {step.id, *(s.id for s in template.steps if expression is step.when and step.id in s.follows)}
@@ -52,7 +52,14 @@ def fields_read(template: Template, kind: Kind, name: str) -> Fields:
             if path.root in steps if path.root in expression.steps else path.root != RUN and own.intersection(steps):
                 keys, use = expression.keys(path), path.use
                 if keys == ("calls",):
-                    keys, use = (), Use() if path.mode != "value" else use if use.whole else use.each or use
+                    keys, use = (
+                        (),
+                        Use()
+                        if path.mode != "value"
+                        else Use(whole=True)
+                        if use.whole or use.searched
+                        else use.each or use,
+                    )
                 elif keys[:1] == ("calls",):
                     keys = keys[2:]
                 for part in parts_read(keys, use):

@@ -22,7 +22,7 @@ class Judgement:
     model: str = ""
 
 
-Judgements = Mapping[tuple[str, int], Judgement]  # by rule id and position in `Run.calls`
+Judgements = Mapping[str, Judgement]  # by the key of each of `Scorer.questions`
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

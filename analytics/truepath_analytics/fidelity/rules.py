@@ -1,5 +1,6 @@
 """The rules that one call can keep or break."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
@@ -12,7 +13,7 @@ from truepath_analytics.fidelity.results import Dimension, Severity
 from truepath_analytics.fidelity.schemas import Schema
 from truepath_analytics.fidelity.shelves import Entry, count_before
 from truepath_analytics.fidelity.steps import Step, fits
-from truepath_analytics.runs.model import Kind, precedes
+from truepath_analytics.runs.model import Call, Kind, precedes
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +44,13 @@ class CallRule(Rule):
     dimension: ClassVar[Dimension] = "decisions"
     guardable: ClassVar[bool] = True  # it can be decided before the call runs
 
+    def applies(self, history: History, entry: Entry) -> bool | Gap:
+        return history.applies(self.owner, entry, history.like(entry, self.owner.per, "anything"))
+
     def check(self, history: History, entry: Entry) -> Finding:
-        step = self.owner
-        if step.when is None:
+        if self.owner.when is None:
             return self.test(history, entry)
-        applies = history.applies(step, entry, history.like(entry, step.per, "anything"))
+        applies = self.applies(history, entry)
         return (
             self.test(history, entry) if applies is True else provided(applies, applies and self.test(history, entry))
         )
@@ -168,7 +171,9 @@ class Condition(CallRule):
         if isinstance(truth, Gap):
             message = f"{deed(entry)} but {truth.reason}, and its {self.noun} {what} needs it"
             return Breach(message, values, bound if truth.kind == "absent" else ())
-        read = ", ".join(f"{path} was {show(value, 200 // len(values) + 40)}" for path, value in values.items())
+        # A list of calls is too long to quote; it is among the violation's values.
+        quoted = {path: value for path, value in values.items() if not (path.endswith(".calls") and value)}
+        read = ", ".join(f"{path} was {show(value, 200 // len(quoted) + 40)}" for path, value in quoted.items())
         return Breach(f"{deed(entry)} but its {self.noun} {what} was false" + (read and f": {read}"), values, bound)
 
 
@@ -247,8 +252,13 @@ class Judged(CallRule):
 
     guardable: ClassVar[bool] = False
 
+    def key(self, call: Call) -> str:
+        """Names the question. It outlasts late spans and a new pass mark, but not a change to the rubric."""
+        asked = (self.rubric, sorted(self.scale.items()), self.examples, call.span_id, call.start, call.arguments)
+        return hashlib.sha256(ascii(asked).encode()).hexdigest()[:24]
+
     def test(self, history: History, entry: Entry) -> Finding:
-        judgement = history.judgements.get((self.id, entry.position))
+        judgement = history.judgements.get(self.key(entry.call)) if history.judgements else None
         if judgement is None:
             return None
         if judgement.rating is None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from truepath_analytics.fidelity.alignment import Alignment, align
 from truepath_analytics.fidelity.completeness import Completeness, Missing
@@ -28,6 +29,12 @@ from truepath_analytics.fidelity.state import Races, RunRule
 from truepath_analytics.fidelity.tally import Tally
 from truepath_analytics.fidelity.template import Template
 from truepath_analytics.runs.model import Kind, Run
+
+
+class Question(NamedTuple):
+    key: str
+    rule: Judged
+    call: int  # its position in `Run.calls`
 
 
 class Scorer:
@@ -72,6 +79,16 @@ class Scorer:
         history = self.history(run)
         history.judgements = judgements or {}
         return self._finish(history, tuple(_prevented(history)))
+
+    def questions(self, run: Run) -> list[Question]:
+        """What an evaluator model would have to rate in this run."""
+        history = self.history(run)
+        return [
+            Question(rule.key(entry.call), rule, entry.position)
+            for rule in self.judged
+            for entry in history.shelves.all((rule.owner.id, "tried"))
+            if rule.applies(history, entry) is True
+        ]
 
     def align(self, run: Run, score: Score) -> Alignment:
         """The run beside the nearest sequence that the template permits."""

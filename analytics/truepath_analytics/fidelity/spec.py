@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 from pydantic.json_schema import GenerateJsonSchema
 
 MAX_STEPS = 1000
@@ -47,7 +47,7 @@ class Spec(BaseModel):
 class Weighted(Spec):
     description: str = ""
     """Shown beside its violations."""
-    weight: float = Field(1, gt=0)
+    weight: float = Field(default=1, gt=0)
     """How much each of its rules counts within its dimension."""
     severity: Literal["critical", "required", "advisory"] = "required"
     """Every critical violation alerts. An advisory one changes neither score nor verdict."""
@@ -87,7 +87,7 @@ class StepSpec(Weighted):
     """A successful call must exist, unless the run was right to stop."""
     must_follow: Annotated[list[Follow], BeforeValidator(_listed, json_schema_input_type=Follow | list[Follow])] = []
     """Steps that must have succeeded before each call."""
-    max_count: int | None = Field(None, ge=1)
+    max_count: int | None = Field(default=None, ge=1, strict=True)
     """The most successful calls allowed."""
     forbidden: bool = False
     """No call is allowed."""
@@ -109,6 +109,13 @@ class StepSpec(Weighted):
     """A CEL expression. The step's rules apply only if it is true."""
     per: Fields = []
     """Judge the step separately for each value of these fields."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _has_a_value(cls, value: Any) -> Any:
+        if value is None:  # a rule left blank would silently check nothing
+            raise ValueError("has no value")
+        return value
 
 
 class ContractSpec(Weighted):
@@ -142,9 +149,9 @@ class AppliesToSpec(Spec):
 
 
 class AlertsSpec(Spec):
-    reliability: float | None = Field(None, gt=0, le=1)
+    reliability: float | None = Field(default=None, gt=0, le=1)
     """Alert when the share of successful runs falls below this."""
-    unknown: float | None = Field(None, ge=0, le=1)
+    unknown: float | None = Field(default=None, ge=0, le=1)
     """Alert when the share of unknown verdicts rises above this."""
     silence: Annotated[float, Field(ge=0), _DURATION_TEXT] | None = None
     """Alert after this long with no run. The default is learnt from traffic, and 0 is never."""
@@ -155,12 +162,12 @@ class TemplateSpec(Spec):
     """The workflow that it scores."""
     description: str = ""
     version: Annotated[str, BeforeValidator(str, json_schema_input_type=str | float)] = ""
-    steps: list[StepSpec] = Field([], max_length=MAX_STEPS)
+    steps: list[StepSpec] = Field(default=[], max_length=MAX_STEPS)
     contracts: list[ContractSpec] = []
     consistent: list[Annotated[ConsistentSpec, _short_for("field", ConsistentSpec)]] = []
     """Fields that must keep one value through a run."""
     weights: WeightsSpec = WeightsSpec()
-    objective: float | None = Field(None, ge=0, le=1)
+    objective: float | None = Field(default=None, ge=0, le=1)
     """Alert when mean fidelity falls below this."""
     timeout: Annotated[float, Field(gt=0), _DURATION_TEXT] | None = None
     """How long a run may stay pending: seconds, or such as 15m, 2h or 1d."""

@@ -56,7 +56,7 @@ class Use:
 
     whole: bool = False
     tested: bool = False  # by has()
-    searched: bool = False  # by `in`: the keys of an object, or the whole of an array
+    searched: bool = False  # by `in` or a loop: the keys of an object, or the whole of an array
     fields: dict[str, "Use"] = field(default_factory=dict)
     each: "Use | None" = None
 
@@ -157,6 +157,12 @@ class _Rewriter:
             use.searched |= call.function == "@in"
             member = use.member()
             return member if call.function == "_[_]" else None
+        if call.function in ("reverse", "slice") and call.HasField("target"):  # the same items, in part or backwards
+            for operand in call.args:
+                self.consume(operand, scope, needed)
+            if use := self.visit(call.target, scope, needed):
+                use.member()
+            return use
         if call.function in ARITHMETIC and operands[0].ident.name != _ACCUMULATOR:
             call.function = ARITHMETIC[call.function]
         for index, operand in enumerate(operands):
@@ -168,14 +174,15 @@ class _Rewriter:
 
     def _loop(self, loop: Any, scope: Scope, needed: bool) -> Use | None:
         source = self.visit(loop.range, scope, needed and loop.range.call.function != "_&&_")
-        inner = {**scope, loop.item: source and source.member(), loop.total: self.visit(loop.start, scope, False)}
+        item = Use(fields=source.member().fields) if source else None
+        inner = {**scope, loop.item: item, loop.total: self.visit(loop.start, scope, False)}
         if loop.total != _ACCUMULATOR:  # cel.bind
             return self.visit(loop.result, inner, False)
-        if _is_filter(loop):
-            self.consume(loop.step.call.args[0], inner, False)
-            return source
-        self.consume(loop.step, inner, False)
-        return None
+        filtering = _is_filter(loop)
+        self.consume(loop.step.call.args[0] if filtering else loop.step, inner, False)
+        if source and item:  # a loop over an object takes its keys, so using them whole reads none of its values
+            source.searched |= item.whole or item.searched or item.each is not None
+        return source if filtering else None
 
 
 def _operands(call: Any) -> Iterator[Any]:

@@ -69,10 +69,9 @@ class Tally:
                 kept[rule.dimension] += rule.weight * (status == "kept")
         shares: dict[Dimension, float] = {name: kept[name] / known[name] for name in DIMENSIONS if known[name]}
         total = sum(template.weights[name] for name in shares)
+        fidelity = None if in_doubt else 1.0
         if total:
             fidelity = round(sum(template.weights[name] * share for name, share in shares.items()) / total, 12)
-        else:
-            fidelity = None if in_doubt else 1.0
 
         def loss(fault: _Fault) -> float:
             rule = fault.rule

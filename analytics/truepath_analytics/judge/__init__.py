@@ -1,0 +1,1 @@
+"""The evaluator model behind `judge` rules. It is off until configured."""
