@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from truepath._spans import Span
 
 _MAX_ITEMS = 1024
+_SHORTEST_SECRET = 4
 # Other libraries' attributes that hold ids, which have to stay distinct.
 _ID_KEYS = frozenset({"gen_ai.conversation.id", "session.id", wire.TASK_ID})
 
@@ -88,7 +89,7 @@ class Encoder:
         try:
             attributes = place(span, closes=bool(count))
             if span.foreign:
-                self._add_foreign(encoded, span.foreign, attributes)
+                self._add_foreign(encoded, span, attributes)
             else:
                 self._add_own(encoded, span, attributes)
             add = encoded.attributes.add
@@ -110,14 +111,13 @@ class Encoder:
             attributes[wire.TOOL_NAME] = name
         elif operation in (wire.MESSAGE, wire.HANDOFF, wire.READ, wire.WRITE):
             attributes[wire.NAME] = name
-        # A version or a task id has been through `identifier`, which leaves nothing to mask.
         for key, text in span.content.items():
             attributes[key] = self._mask(text)
             self.size += len(text)
         if span.outcome:
             attributes[wire.OUTCOME] = span.outcome
         if span.error:
-            kind, message = span.error[0], self._mask(span.error[1])
+            kind, message = span.error[0], self._mask(self._unquoted(span, span.error[1]))
             attributes["error.type"] = kind
             encoded.status.code, encoded.status.message = trace_pb2.Status.STATUS_CODE_ERROR, message
             event = encoded.events.add(name="exception", time_unix_nano=span.end_time)
@@ -125,21 +125,44 @@ class Encoder:
         if span.extra:
             self._fill(encoded.attributes, {k: v for k, v in span.extra.items() if k not in attributes})
 
-    def _add_foreign(self, encoded: trace_pb2.Span, span: Any, attributes: dict[str, str]) -> None:
+    def _add_foreign(self, encoded: trace_pb2.Span, shadow: "Span", attributes: dict[str, str]) -> None:
+        span = shadow.foreign
         encoded.name = self._text(span.name)
         encoded.kind = span.kind.value + 1  # OTLP keeps 0 for "unspecified".
         encoded.status.code = span.status.status_code.value
-        encoded.status.message = self._text(span.status.description or "")
+        encoded.status.message = self._text(self._unquoted(shadow, span.status.description or ""))
         if wire.AGENT in span.attributes:
             attributes.pop(wire.AGENT, None)
         self._fill(encoded.attributes, {k: v for k, v in span.attributes.items() if k not in attributes})
         for event in span.events:
             added = encoded.events.add(name=self._text(event.name), time_unix_nano=event.timestamp)
-            self._fill(added.attributes, event.attributes or {})
+            details = dict(event.attributes or {})
+            for key in details.keys() & {"exception.message", "exception.stacktrace"}:
+                details[key] = self._unquoted(shadow, str(details[key]))
+            self._fill(added.attributes, details)
         for link in span.links:
             ids = link.context
             linked = encoded.links.add(trace_id=ids.trace_id.to_bytes(16), span_id=ids.span_id.to_bytes(8))
             self._fill(linked.attributes, link.attributes or {})
+
+    def _unquoted(self, span: "Span", message: str) -> str:
+        """An error message without the secret arguments of its span, those around it, or those that failed before."""
+        if not message:
+            return message
+        around = [span]
+        while around[-1].outer and around[-1].secrets is None:
+            around.append(around[-1].outer)
+        secrets = around[-1].secrets  # One set for a span and all that are inside it.
+        secrets = set() if secrets is None else secrets
+        for each in around:
+            if each.secrets is None:
+                each.secrets = secrets
+                for key in each.content.keys() & {wire.TOOL_ARGUMENTS, wire.INPUT}:
+                    secrets |= self._runtime.masker.secrets_in(each.content[key])
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET and secret not in wire.MASKED:
+                message = message.replace(secret, wire.MASKED)
+        return message
 
     def _fill(self, target: Any, attributes: Mapping[str, Any], depth: int = 0) -> None:
         for key, value in attributes.items():

@@ -8,8 +8,8 @@ from threading import Lock
 from typing import TYPE_CHECKING
 
 from truepath._encoding import Encoder
-from truepath._parts import Part
-from truepath._problems import drop, fault
+from truepath._parts import DAEMON_PATIENCE_SECONDS, Part
+from truepath._problems import drop, dropped, fault
 from truepath._sender import REQUEST_BYTES, Sender, start_thread
 
 if TYPE_CHECKING:
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from truepath._spans import Span
 
 BATCH_SECONDS = 0.1
-# How long an idle part waits for a thread, task or generator that may never end.
-HOLD_SECONDS = 60.0
 MAX_QUEUE_BYTES = 256 * 1024 * 1024
 _SPAN_BYTES = 1024  # What a queued span takes in memory, besides its content.
 _FOREIGN_SPAN_BYTES = 8 * 1024
@@ -32,7 +30,7 @@ class Exporter:
         self._request_bytes = min(REQUEST_BYTES, runtime.settings.spool_bytes // 4)
         self._queue: deque[tuple[Span, int]] = deque()
         self._bytes_in = self._bytes_out = 0
-        self._held: dict[Part, tuple[Span, float]] = {}  # each idle part's last span, and when to stop waiting
+        self._held: dict[Part, tuple[Span, float]] = {}  # each idle part's last span, and since when
         self._draining = Lock()
         # Unlike an Event, a SimpleQueue is safe to use from a finalizer or a signal handler.
         self._alarm: SimpleQueue[None] = SimpleQueue()
@@ -53,8 +51,10 @@ class Exporter:
             self._alarm.put(None)
 
     def flush(self, timeout: float) -> bool:
-        deadline = time.monotonic() + timeout
-        return self._drain(timeout) and (self._sender is None or self._sender.flush(deadline))
+        deadline, before = time.monotonic() + timeout, dropped()
+        # A serverless process freezes next, so a library's daemon thread must not keep its run open.
+        drained = self._drain(timeout, head_start=DAEMON_PATIENCE_SECONDS)
+        return drained and (self._sender is None or self._sender.flush(deadline)) and dropped() == before
 
     def finish(self, timeout: float) -> None:
         """At exit, everything goes to the spool, however long that takes; only the sending is limited."""
@@ -64,6 +64,8 @@ class Exporter:
             self._sender.finish(time.monotonic() + timeout)
 
     def close(self, timeout: float, successor: "Exporter | None" = None) -> None:
+        if self._sender:
+            self._sender.adopts = False
         self.flush(timeout)
         self._closed = True
         self._alarm.put(None)
@@ -84,7 +86,7 @@ class Exporter:
             except Exception as error:
                 fault(error)
 
-    def _drain(self, timeout: float) -> bool:
+    def _drain(self, timeout: float, head_start: float = 0.0) -> bool:
         if not self._draining.acquire(timeout=timeout):
             return False
         try:
@@ -92,7 +94,7 @@ class Exporter:
                 span, size = self._queue.popleft()
                 self._bytes_out += size
                 self._encode(span, self._count(span))
-            self._close_held_parts()
+            self._close_held_parts(head_start)
             self._ship()
         finally:
             self._draining.release()
@@ -105,16 +107,16 @@ class Exporter:
             return 0
         # The application may send its own copy of another library's span, which would lack the count.
         if part.holds or span.foreign:
-            self._held[part] = (span, time.monotonic() + HOLD_SECONDS)
+            self._held[part] = (span, time.monotonic())
             return 0
         return part.close(span.end_tick)
 
-    def _close_held_parts(self) -> None:
-        for part, (last, deadline) in list(self._held.items()):
-            holds = list(part.holds.values())
+    def _close_held_parts(self, head_start: float) -> None:
+        for part, (last, since) in list(self._held.items()):
+            patience = max(part.holds.copy().values(), default=0.0)
             if part.open or part.closed:
                 del self._held[part]
-            elif not holds or self._exiting or (time.monotonic() > deadline and not any(holds)):
+            elif self._exiting or time.monotonic() - since + head_start >= patience:
                 del self._held[part]
                 note = last.closing_note()
                 self._encode(note, note.part.close(note.end_tick) if note.part else 0)

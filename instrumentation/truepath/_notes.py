@@ -81,9 +81,8 @@ def hand_off(outer: Span, to: str, message: object) -> dict[str, str]:
 def carrier_of(span: Span) -> Carrier:
     assert span.run and span.part
     vector = span.part.vector()
-    # A part with no span will never close, so nobody may hear of it.
     if (late := span.part.live()) is not span.part:
-        vector |= late.vector() if late.tick else late.heard
+        vector |= late.vector()
     return Carrier(
         run=span.run.id,
         workflow=span.run.workflow,
@@ -122,7 +121,7 @@ def _in_run(what: str) -> Span | None:
 
 
 def _note(outer: Span, operation: str, name: str, text: str | None) -> Span:
-    note = Span(operation, name if type(name) is str else format(name), outer)
+    note = Span(operation, name if isinstance(name, str) else format(name), outer)
     if text is not None:
         note.content[wire.INPUT] = text
     note.begin()

@@ -8,6 +8,8 @@ from truepath._problems import after_fork
 
 # Keeps a carrier near 2 kB. Parts that fall out of the vector are ordered by time.
 MAX_HEARD = 100
+PATIENCE_SECONDS = 60.0
+DAEMON_PATIENCE_SECONDS = 1.0
 
 _process = object()
 
@@ -20,15 +22,14 @@ def new_part_id() -> str:
 class Part:
     """A stretch of a run inside one process."""
 
-    __slots__ = ("_late", "_lock", "_process", "closed", "count", "heard", "holds", "id", "inherited", "open", "tick")
-
     def __init__(self, heard: Mapping[str, int], part_id: str = "") -> None:
         self.id = part_id or new_part_id()
         self.heard = heard  # replaced, never changed, so that a span can keep the one it started with
-        self.tick = self.count = self.open = 0
+        self.tick = self.last_end = self.count = self.open = 0
         self.closed = False
         self.inherited = False  # it continues a part from before a fork
-        self.holds: dict[int, bool] = {}
+        self.holds: dict[int, float] = {}  # the patience of each
+        self._follows = ""
         self._late: Part | None = None
         self._process = _process
         # Re-entrant, because the garbage collector can end a generator's span at any moment.
@@ -45,11 +46,13 @@ class Part:
         late = self._late
         if late is None or late.closed or late._process is not _process:
             # It hears only of this part and the last late one, so that endless background work stays cheap.
-            heard = (late or self).vector()
-            if late and late._late is None:
-                heard = {part: tick for part, tick in heard.items() if part in self.heard or part == late.id}
-            late = Part(_latest(heard | {self.id: self.tick}))
-            late.inherited = not self.is_ours
+            last = late or self
+            heard = last.vector()
+            heard |= {part: max(tick, heard.get(part, 0)) for part, tick in self.vector().items()}
+            if late:
+                heard.pop(late._follows, None)
+            late = Part(_latest(heard))
+            late.inherited, late._follows = not self.is_ours, "" if last is self else last.id
             self._late = late
         return late
 
@@ -70,12 +73,12 @@ class Part:
                 return 0
             self.open -= counted
             self.count += 1
-            self.tick += 1
+            self.last_end = self.tick = self.tick + 1
             return self.tick
 
     def is_idle(self, since: int) -> bool:
-        """Whether no span is open and nothing has happened after that tick."""
-        return self.tick == since and not self.open
+        """Whether no span is open and none has ended after that tick."""
+        return self.last_end == since and not self.open
 
     def close(self, since: int) -> int:
         """Closes the part if it is still idle, and gives its count; otherwise 0."""
@@ -86,7 +89,8 @@ class Part:
             return self.count
 
     def vector(self) -> dict[str, int]:
-        return {**self.heard, self.id: self.tick}
+        # A part with no span will never close, so nobody may hear of it.
+        return {**self.heard, self.id: self.tick} if self.open or self.count else dict(self.heard)
 
     def hear(self, vector: Mapping[str, int]) -> None:
         with self._lock:
@@ -101,14 +105,14 @@ class Part:
 class Hold:
     """Keeps a part open for work that is known but has no span yet, until released or collected.
 
-    Work that may never end, such as a thread, is not `firm`: the exporter waits only so long for it.
+    The work may never end, so once the part is idle the exporter waits only `patience` seconds for it.
     """
 
     __slots__ = ("_holds",)
 
-    def __init__(self, part: Part, *, firm: bool = False) -> None:
+    def __init__(self, part: Part, patience: float | None = None) -> None:
         self._holds = part.live().holds
-        self._holds[id(self)] = firm
+        self._holds[id(self)] = PATIENCE_SECONDS if patience is None else patience
 
     def release(self, _cause: object = None) -> None:
         self._holds.pop(id(self), None)

@@ -132,8 +132,9 @@ class ResumeScope(_PartScope):
 def _attach() -> _runtime.Runtime:
     """Looks at each run's start for a tracer provider or an event loop that has appeared since the last."""
     runtime = _runtime.get()
-    _bridge.watch_global_provider()
-    if runtime.settings.follow_tasks:
+    if runtime.settings.enabled:
+        _bridge.watch_global_provider()
+    if runtime.settings.follow_tasks and (runtime.settings.enabled or hooks.installed):
         _tasks.follow()
     return runtime
 

@@ -3,8 +3,10 @@
 import atexit
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
 from threading import RLock
@@ -63,7 +65,7 @@ class Runtime:
 
     def identifier(self, value: object) -> str:
         """An id or name as text. Masked or cut ones would all be equal, so those become a digest instead."""
-        text = value if type(value) is str else format(value)
+        text = str.__str__(value) if isinstance(value, str) else format(value)
         if self.masker.mask(text) is text and to_text(text, _MAX_ID_BYTES) == text:
             return text
         return f"masked-{_digest(text)}"
@@ -109,6 +111,7 @@ def configure(
     spool_dir: str | os.PathLike[str] | None = None,
     spool_bytes: int | None = None,
     flush_each_run: bool | None = None,
+    flush_on_sigterm: bool | None = None,
     other_spans: bool | None = None,
     follow_tasks: bool | None = None,
 ) -> None:
@@ -121,6 +124,7 @@ def configure(
     runtime = Runtime(settings, _active.sink if _active else None)
     if settings.enabled:
         runtime.start()
+    _watch_sigterm(settings.enabled and settings.flush_on_sigterm and not runtime.sink)
     _problems.forget()
     previous = swap(runtime)
     if previous and previous.exporter:
@@ -151,6 +155,23 @@ def _exit() -> None:
         _active.exporter.finish(AUTOMATIC_FLUSH_SECONDS)
 
 
+def _watch_sigterm(wanted: bool) -> None:
+    """SIGTERM, unless the application handles it, ends the process without running `atexit`."""
+    with suppress(ValueError):  # Only the main thread may set a handler.
+        if signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, _terminate):
+            signal.signal(signal.SIGTERM, _terminate if wanted else signal.SIG_DFL)
+
+
+def _terminate(number: int, _frame: object) -> None:
+    if signal.getsignal(number) is _terminate:  # Otherwise the application's own handler has called the one before.
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            if _active and _active.exporter:
+                _active.exporter.flush(1.0)
+        finally:
+            signal.raise_signal(number)
+
+
 def _flush_when_a_worker_exits() -> None:
     """A child of `multiprocessing` leaves by os._exit, past `atexit`, but runs these finalizers first."""
     if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
@@ -163,6 +184,7 @@ def _forked() -> None:
     """The child starts its own exporter when it needs one; what the parent had queued is the parent's to send."""
     global _lock
     _lock = RLock()
+    _watch_sigterm(False)  # A pool expects to end its workers at once.
     if _active:
         _inherited.append(_active.exporter)  # Collecting it would close a connection that the parent still uses.
         _active.exporter = None

@@ -42,7 +42,7 @@ class Sender:
         self._answer = _DONE
         self._backoff = _FIRST_BACKOFF
         self._retry_at = self._forbidden_until = self._adopt_at = 0.0
-        self._running = True
+        self.adopts = self._running = True
         self._running = start_thread(self._work, "truepath-sender")
 
     def put(self, body: bytes, spans: int) -> None:
@@ -96,7 +96,8 @@ class Sender:
             # Only a process that can reach the collector takes on others' files.
             if self._answer is _DONE and (adopt or time.monotonic() >= self._adopt_at):
                 self._adopt_at = time.monotonic() + _ADOPT_SECONDS
-                self._spool.adopt()
+                if self.adopts:
+                    self._spool.adopt()
                 self._answer = self._send_spooled()
         except Exception as error:
             fault(error)

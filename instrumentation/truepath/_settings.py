@@ -31,6 +31,7 @@ class Settings:
     spool_dir: str = ""
     spool_bytes: int = 256 * 1024 * 1024
     flush_each_run: bool = False
+    flush_on_sigterm: bool = True
     other_spans: bool = True
     follow_tasks: bool = True
 
@@ -124,7 +125,8 @@ def _pairs(text: str) -> dict[str, str]:
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("endpoint", "protocol", "token", "ca_file", "service_name", "version", "spool_dir"), str),
-    **dict.fromkeys(("enabled", "capture", "flush_each_run", "other_spans", "follow_tasks"), _boolean),
+    **dict.fromkeys(("enabled", "capture", "other_spans", "follow_tasks"), _boolean),
+    **dict.fromkeys(("flush_each_run", "flush_on_sigterm"), _boolean),
     **dict.fromkeys(("max_value_bytes", "max_depth", "spool_bytes"), int),
     "sample_rate": float,
     "headers": _pairs,

@@ -11,7 +11,7 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from truepath import _runtime, wire
+from truepath import _collection, _runtime, wire
 from truepath._capture import to_text
 from truepath._parts import Part
 from truepath._problems import after_fork
@@ -43,10 +43,11 @@ class Span(trace.NonRecordingSpan):
     run: RunState | None = None
     part: Part | None = None
     heard: Mapping[str, int] = {}
-    start_tick = end_tick = end_time = parent_id = 0
+    start_tick = end_tick = start_time = end_time = parent_id = 0
     agent = outcome = ""
     error: tuple[str, str] | None = None  # its type and message
     extra: dict[str, Any] | None = None  # attributes that others have set
+    secrets: set[str] | None = None  # what its error message must not quote
     call: StepCall | None = None
     captures_result = False
     foreign: Any = None  # the other library's span that this one stands for
@@ -72,7 +73,8 @@ class Span(trace.NonRecordingSpan):
                 return
         if _is_valid(ambient):
             around = ambient.get_span_context()
-            self.parent_id = around.span_id
+            if around.trace_flags.sampled or not outer:  # One that is not sampled would be a gap in the run.
+                self.parent_id = around.span_id
             self.trace_id = self.trace_id or around.trace_id
         if not outer:
             self.trace_id = self.trace_id or _random.getrandbits(128) or 1
@@ -85,6 +87,7 @@ class Span(trace.NonRecordingSpan):
 
     def enter(self) -> None:
         """Begins the span and makes it current."""
+        _collection.touched = True
         self.before = self.context
         # Inside the application's own span, that one stays current, so its backend misses no parent. The bridge
         # puts the children under this span in our copy.
@@ -104,12 +107,17 @@ class Span(trace.NonRecordingSpan):
         while inner is not None and inner is not self:
             inner = inner.outer
         if inner is self:
+            _collection.touched = True
             current.set(self.previous)
             if self.ambient is self:
                 otel_context.attach(self.before)
 
     def finish(self, end_time: int = 0) -> None:
         self.end_time = end_time or max(time.time_ns(), self.start_time)
+        if not self.start_time:  # A fault of ours kept it from beginning.
+            return
+        if self.ambient is self:  # Without these cycles it is freed as soon as it has been encoded.
+            self.ambient, self.context = None, self.before
         part = self.part
         if part:
             if not part.is_ours:  # open when the process forked, so the parent sends it
@@ -184,12 +192,17 @@ current: ContextVar[Span | None] = ContextVar("truepath_span", default=None)
 Position = tuple[Span | None, Context]
 
 
+def here() -> Position:
+    return current.get(), otel_context.get_current()
+
+
 def move_to(position: Position) -> Position:
     """Makes a span and an OpenTelemetry context current, and gives those that were.
 
     Tokens are no use here: a generator may be resumed in another task than the one that would hold them.
     """
-    previous = current.get(), otel_context.get_current()
+    _collection.touched = True
+    previous = here()
     current.set(position[0])
     otel_context.attach(position[1])
     return previous

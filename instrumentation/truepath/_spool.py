@@ -35,6 +35,10 @@ class Entry(NamedTuple):
     body: bytes | None = None  # set when it could not be written
 
     @property
+    def room(self) -> int:
+        return max(self.size, _BLOCK)
+
+    @property
     def name(self) -> str:
         return f"{self.made:020}-{self.spans}-{self.size}-{self.checksum:08x}.{self.owner}.otlp"
 
@@ -43,7 +47,7 @@ class Spool:
     """The encoder's thread appends to `entries`, and the sender's takes from the front."""
 
     def __init__(self, settings: Settings) -> None:
-        self.entries: deque[Entry] = deque()
+        self.entries: deque[Entry] = deque(maxlen=2 * settings.spool_bytes // _BLOCK)  # Any older were dropped.
         self.folder = _private_folder(settings)
         self._limit = settings.spool_bytes
         self._owner = f"{os.getpid()}-{os.urandom(4).hex()}"
@@ -56,10 +60,10 @@ class Spool:
             self._write(entry, body)
         except OSError as error:
             say_once("spool", f"spans wait in memory and will not survive a restart: {error}. Set spool_dir.")
-            if self._memory_in - self._memory_out + entry.size > min(self._limit, _MAX_MEMORY_BYTES):
+            if self._memory_in - self._memory_out + entry.room > min(self._limit, _MAX_MEMORY_BYTES):
                 drop(spans, "spool_full", "the collector is not taking them and there is no room to keep them")
                 return
-            self._memory_in += entry.size
+            self._memory_in += entry.room
             entry = entry._replace(body=body)
         self.entries.append(entry)
 
@@ -79,7 +83,7 @@ class Spool:
 
     def remove(self, entry: Entry) -> bool:
         if entry.body is not None:
-            self._memory_out += entry.size
+            self._memory_out += entry.room
         elif self.folder:
             try:
                 (self.folder / entry.name).unlink()
@@ -99,10 +103,10 @@ class Spool:
     def _write(self, entry: Entry, body: bytes) -> None:
         if self.folder is None:
             raise OSError("there is no private folder to write to")
-        self._room -= max(entry.size, _BLOCK)
-        if self._room < 0:
+        self._room -= entry.room
+        if self._room < 0 or not self.folder.exists():
             _make_private(self.folder)
-            self._make_room(entry.size)
+            self._make_room(entry.room)
         path = self.folder / entry.name
         partial = path.with_suffix(".tmp")
         try:
@@ -119,11 +123,11 @@ class Spool:
         """Drops the oldest requests, whoever made them, until the next few fit."""
         self._room = self._limit // 16
         entries = self._list()
-        excess = sum(max(entry.size, _BLOCK) for entry in entries) + needed + self._room - self._limit
+        excess = sum(entry.room for entry in entries) + needed + self._room - self._limit
         for entry in entries:
             if excess <= 0:
                 break
-            excess -= max(entry.size, _BLOCK)
+            excess -= entry.room
             if self.remove(entry):
                 drop(entry.spans, "spool_full", f"the collector is not taking them and {self.folder} is full")
 

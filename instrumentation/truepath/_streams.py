@@ -8,13 +8,11 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from opentelemetry import context as otel_context
-
 from truepath import _runtime, wire
 from truepath._capture import NO_RESULT, Captured, Parameters
 from truepath._parts import Hold
 from truepath._problems import fault, harmless, nothing
-from truepath._spans import Position, Span, current, move_to
+from truepath._spans import Span, here, move_to
 
 if TYPE_CHECKING:
     from truepath._wrappers import Scope
@@ -62,13 +60,13 @@ class GeneratorFunction:
 class _Stream:
     """As a context manager, one piece of the work: the span is current inside it and nowhere else."""
 
-    def __init__(self, scope: "Scope[Any]", span: Span) -> None:
-        self._scope, self._span = scope, span
-        self._inside: Position = (current.get(), otel_context.get_current())
+    def __init__(self, scope: "Scope[Any]", span: Span, *, must_finish: bool = False) -> None:
+        self._started = False
+        self._scope, self._span, self._must_finish = scope, span, must_finish
+        self._inside = here()
         self._hold = Hold(span.part) if span.part else None
         self._items: list[str] = []
         self._room = _runtime.get().settings.max_value_bytes - 32 if span.captures_result else -1
-        self._started = False
 
     def __enter__(self) -> None:
         self._outside = move_to(self._inside)
@@ -77,8 +75,11 @@ class _Stream:
         self._inside = move_to(self._outside)
 
     def start(self) -> None:
-        with self:
-            self._scope.enter(self._span)
+        try:
+            with self:
+                self._scope.enter(self._span)
+        finally:
+            self._hold = None
         self.started()
 
     def started(self) -> None:
@@ -98,13 +99,15 @@ class _Stream:
             self._started = False
             self._scope.close(self._span, Captured(f"[{','.join(self._items)}]") if result is None else result, error)
 
-    def __del__(self) -> None:
-        # Still open only if its event loop closed without closing it, or nobody awaited it.
-        self.close(NO_RESULT, Abandoned())
+    def abandon(self) -> None:
+        # A consumer may walk away from a generator, but a coroutine that nobody awaited has not done its work.
+        self.close(None, NeverAwaited() if self._must_finish else None)
+
+    __del__ = abandon
 
 
-class Abandoned(Exception):
-    """Recorded for work that started and was never finished or closed."""
+class NeverAwaited(Exception):
+    """Recorded for a coroutine that was made and dropped."""
 
 
 def _drive(stream: _Stream, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -194,7 +197,7 @@ def finish_later(scope: "Scope[Any]", span: Span, coroutine: Coroutine[Any, Any,
         stream.close(Captured("null") if result is None else result, None)
         return result
 
-    stream = _Stream(scope, span)
+    stream = _Stream(scope, span, must_finish=True)
     stream.started()
     span.leave()
     return finish()
@@ -202,7 +205,7 @@ def finish_later(scope: "Scope[Any]", span: Span, coroutine: Coroutine[Any, Any,
 
 def _close_unfinished() -> None:
     for stream in list(_unfinished):
-        stream.close(None, None)
+        stream.abandon()
 
 
 _runtime.before_exit.append(_close_unfinished)

@@ -5,22 +5,24 @@ Python has no hook for these, so the methods that start them are wrapped. Outsid
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, wraps
 from importlib import import_module
+from math import inf
 from typing import Any
 
 from truepath import _notes, _runtime
 from truepath._carrier import Carrier
-from truepath._parts import Hold, Part, new_part_id
+from truepath._parts import DAEMON_PATIENCE_SECONDS, Hold, Part, new_part_id
 from truepath._problems import harmless, nothing
 from truepath._settings import Settings
-from truepath._spans import Span, current, move_to
+from truepath._spans import Position, Span, current, here, move_to
 
 Wrapper = Callable[..., Any]
 
 
-def _call_inside(span: Span, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    outside = move_to((span, span.context))
+def _call_inside(position: Position, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    outside = move_to(position)
     try:
         return function(*args, **kwargs)
     finally:
@@ -37,11 +39,13 @@ def _call_outside(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
 
 def _start_thread(span: Span, part: Part, start: Wrapper, thread: Any) -> Any:
-    hold, run, own = Hold(part), thread.run, vars(thread).get("run")
+    # A daemon is most often a library's worker, started on demand and there for good.
+    hold = Hold(part, DAEMON_PATIENCE_SECONDS if thread.daemon else None)
+    position, run, own = here(), thread.run, vars(thread).get("run")
 
     def run_inside() -> None:
         try:
-            _call_inside(span, run)
+            _call_inside(position, run)
         finally:
             hold.release()
             restore()
@@ -61,11 +65,11 @@ def _start_thread(span: Span, part: Part, start: Wrapper, thread: Any) -> Any:
 
 
 def _submit_to_threads(span: Span, part: Part, submit: Wrapper, pool: Any, task: Any, /, *args: Any, **kw: Any) -> Any:
-    hold = Hold(part, firm=True)
+    hold, position = Hold(part, inf), here()
 
     def run_inside(*args: Any, **kwargs: Any) -> Any:
         try:
-            return _call_inside(span, task, *args, **kwargs)
+            return _call_inside(position, task, *args, **kwargs)
         finally:
             hold.release()  # Before the future wakes whoever waits for it.
 
@@ -77,14 +81,16 @@ def _submit_to_threads(span: Span, part: Part, submit: Wrapper, pool: Any, task:
 def _submit_to_processes(
     span: Span, part: Part, submit: Wrapper, pool: Any, task: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    hold, part_id = Hold(part, firm=True), new_part_id()
+    hold, part_id = Hold(part, inf), new_part_id()
 
     def done(future: Any) -> None:
         if not future.cancelled():
             part.live().hear({part_id: 0})  # The run now waits for the worker's spans.
         hold.release()
 
-    resumed = partial(_run_in_worker, _runtime.get().settings, _notes.carrier_of(span), part_id, task)
+    runtime = _runtime.get()
+    settings = replace(runtime.settings, enabled=False) if runtime.sink else runtime.settings
+    resumed = partial(_run_in_worker, settings, _notes.carrier_of(span), part_id, task)
     future = _call_outside(submit, pool, resumed, *args, **kwargs)
     future.add_done_callback(done)
     return future

@@ -56,8 +56,9 @@ class HttpTransport:
         path = url.path.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
         self._path = f"{path}?{url.query}" if url.query else path
         self._headers = settings.request_headers | {"content-type": "application/x-protobuf"}
+        certificates = _certificates(settings)
         if url.scheme == "https":
-            trust = ssl.create_default_context(cadata=_certificates(settings))
+            trust = ssl.create_default_context(cadata=certificates)
             self._connection: http.client.HTTPConnection = http.client.HTTPSConnection(
                 url.netloc, timeout=TIMEOUT_SECONDS, context=trust
             )

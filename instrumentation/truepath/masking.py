@@ -6,6 +6,7 @@ Every pattern here takes linear time: a repeat is either bounded, or possessive 
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 
 import orjson
 
@@ -54,7 +55,7 @@ _SHAPES = (
     (r"eyj[\w-]{10}", r"(?:(?<![\w-])|(?<=\\[nrt]))eyJ[\w-]{10,}+\.[\w-]++\.[\w-]*+"),  # JSON Web Tokens
     (r"bearer [\w.~+/-]{8}", r"((?i:bearer) )(?=[\w.~+/-]{0,200}[0-9]|[\w.~+/-]{20})[\w.~+/-]{8,}+=*+"),
     (r"basic [a-z0-9+/]{12}", r"(Basic )(?=[A-Za-z+/]{1,200}[0-9A-Z=])(?![A-Za-z][a-z]++\b(?!=))[\w+/]{12,}+=*+"),
-    (r"://[^\s/:]*:[^\s/]+@", r"(://[^\s/:]{0,256}+:)[^\s/]{1,256}(?=@)"),  # The password in a URL
+    (r"://[^\s/:]*:[^\s/]+@", r"(://[^\s/:]{0,256}+:)(?!\d++[?#])[^\s/]{1,256}(?=@)"),  # The password in a URL
 )
 
 _CARD_HINT = r"[0-9]{4}(?:[0-9]{10}|[ .-][0-9]{4}[ .-][0-9]{4}[ .-][0-9]{4}|[ .-][0-9]{6}[ .-][0-9]{4})"
@@ -79,6 +80,12 @@ _VALUE = re.compile(
     r"|(?:(?i:bearer|basic|digest|token) )?(?:(?![&,;][\w-]{1,40}=)\S)++"
 )
 _REST_OF_LINE = re.compile(r"[^\r\n]++")
+_ELEMENT_TEXT = re.compile(r"[^<]{1,4096}+(?=</)")
+# What follows a secret's name when the name is a value itself: [["x-api-key", "…"]], {"name": "token", "value": "…"}.
+_PAIR = re.compile(r'\s*+,\s*+"(?:[^"\\]++|\\.)*+"\s*+\]')
+_PAIR_START = re.compile(r"(?:\[|\]\s*+,)\s*+\[\s*+$")
+_VALUE_KEY = re.compile(r'\s*+,\s*+"[Vv]alue"\s*+:')
+_NO_SECRET = frozenset({"", "None", "null", "True", "true", "False", "false", "approved", "declined", "expired"})
 _KEY_BEFORE = re.compile(r"[\w.-]*+")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[-\d][-+.\deE]*+|[\[\]{}]|true|false|null')
 _WORD_BREAK = re.compile(r"[-. ]|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -113,7 +120,7 @@ class Masker:
         names = [name.replace("_?", "[-_. ]?") for name in (*_FIELDS, *extra)]
         self._assignment = re.compile(
             rf"""(?i:{"|".join(names)})(?:\\{{0,7}}+["'])?+\]?+"""
-            r"(?:[ \t]{0,8}+(?:=>|[:=]=?)[ \t]{0,8}+|(?P<prose> is:? | was | ))"
+            r"(?:[ \t]{0,8}+(?:=>|[:=]=?)[ \t]{0,8}+|(?P<tag>>)|(?P<prose> is:? | was | ))"
         )
         # Every branch starts with a literal, which lets `re` skip most of a text.
         hints = [*(name + r"\b" for name in names), *(hint for hint, _ in _SHAPES)]
@@ -127,6 +134,12 @@ class Masker:
     def mask(self, text: str) -> str:
         """`text` without its secrets, or the same object if it has none. JSON stays valid."""
         return self._mask(text, 0)
+
+    def secrets_in(self, text: str) -> set[str]:
+        """The strings that secret fields hold in JSON text. They have no shape to be known by anywhere else."""
+        tokens = pairwise(_JSON_TOKEN.finditer(text)) if _is_json(text) else ()
+        named = ((key[1], value[1]) for key, value in tokens if key[2] and value[1])
+        return {orjson.loads(value) for key, value in named if self.is_secret_field(orjson.loads(key))} - _NO_SECRET
 
     def _is_secret_field(self, key: str) -> bool:
         name = _words(key[-200:])
@@ -155,16 +168,18 @@ class Masker:
                 depth += (first in "[{") - (first in "]}")
                 if not depth:
                     edits.append((start, match.end(), f'"{MASKED}"'))
+            elif key and match[2]:
+                continue  # the "value" after a "name"
             elif key:
                 # An object under "authorization" is a payment's, not a header.
                 if first == "[" or (first == "{" and key.lower() != "authorization"):
                     depth, start = 1, match.start()
-                elif first not in "{tfn" and token != '""':
+                elif first not in "{tfn" and token.strip('"') not in _NO_SECRET:
                     edits.append((*match.span(), f'"{MASKED}"'))
                 key = ""
             elif first == '"':
                 value = orjson.loads(token)
-                if match[2] and self.is_secret_field(value):
+                if (match[2] or _names_next(text, match)) and self.is_secret_field(value):
                     key = value
                 if (masked := self._mask(value, nesting + 1)) is not value:
                     edits.append((*match.span(1), orjson.dumps(masked).decode()))
@@ -199,16 +214,10 @@ class Masker:
             # Prose is only sampled, so that rejecting one word after another stays linear.
             if match["prose"] and not _looks_secret(text[position : position + 64], key):
                 continue
-            if not (value := _VALUE.match(text, position)):
-                continue
-            start, end = value.span("quoted") if value["quote"] else value.span()
-            if not value["quote"] and not value["group"]:
-                if key.lower().endswith("cookie") and (line := _REST_OF_LINE.match(text, start)):
-                    end = line.end()
-                end = start + len(text[start:end].rstrip(".,;)]}\"'"))
+            start, end = _value_at(text, position, key, in_element=bool(match["tag"]))
             position = max(end, position)
             secret = text[start:end]
-            if secret not in ("", "None", "null", "True", "true", "False", "false") and not _is_masked(secret):
+            if secret not in _NO_SECRET and not _is_masked(secret):
                 edits.append((start, end + (secret.endswith(MASKED[:-1])), MASKED))
         return _apply(text, edits)
 
@@ -238,6 +247,26 @@ def _is_json(text: str) -> bool:
     return True
 
 
+def _names_next(text: str, string: re.Match[str]) -> bool:
+    start, end = string.span()
+    if _VALUE_KEY.match(text, end):
+        return True
+    return bool(_PAIR.match(text, end) and _PAIR_START.search(text[max(0, start - 64) : start]))
+
+
+def _value_at(text: str, start: int, key: str, *, in_element: bool) -> tuple[int, int]:
+    value = (_ELEMENT_TEXT if in_element else _VALUE).match(text, start)
+    if value is None:
+        return start, start
+    if in_element or value["group"]:
+        return value.span()
+    if value["quote"]:
+        return value.span("quoted")
+    if key.lower().endswith("cookie"):
+        value = _REST_OF_LINE.match(text, start) or value
+    return start, start + len(value[0].rstrip(".,;)]}\"'"))
+
+
 def _is_masked(value: str) -> bool:
     return value.removesuffix("]").rpartition(" ")[2] == MASKED[:-1] and len(value) <= len("bearer " + MASKED)
 
@@ -245,6 +274,8 @@ def _is_masked(value: str) -> bool:
 def _looks_secret(following: str, key: str) -> bool:
     """In a sentence, "the password is wrong" and "token 3 of 9" give nothing away; "password hunter2" does."""
     word = following.partition(" ")[0].rstrip(".,;:!?)")
+    if key.startswith("--"):  # a command's option
+        return word[:1] not in "-"
     if word[:1] in "\"'":
         return len(word) > 2 and word[1].isalnum()
     shortest = 12 if key.lower().endswith(("token", "authorization", "cookie", "cookies")) else 3
