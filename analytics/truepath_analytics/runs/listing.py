@@ -59,3 +59,10 @@ def choices(database: Database, workflow: str) -> Choices:
                groupUniqArrayArray({_MOST_CHOICES})(agents), groupUniqArrayArray({_MOST_CHOICES})(rules)
         FROM ({kinds})""")[0]
     return Choices(list(filter(None, versions))[-_MOST_CHOICES:], sorted(agents), sorted(rules))
+
+
+def versions(database: Database, workflow: str) -> list[str]:
+    """Oldest first."""
+    among = f"workflow = {literal(workflow)} AND version != ''"
+    rows = database.rows(f"SELECT version FROM runs WHERE {among} GROUP BY version ORDER BY min(start_ns), version")
+    return [version for (version,) in rows]

@@ -1,5 +1,6 @@
 """Fidelity and success over time. Ranges count back from a workflow's newest run, so old imports show too."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ RANGES: dict[Range, int] = {
     "30d": 30 * DAY,
     "all": 2**63,
 }
-_BUCKET_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200)
+_ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200)
 _MOST_BUCKETS, _FEWEST_BUCKETS, _RUNS_A_BUCKET = 90, 15, 30
 _ENOUGH_FOR_A_DAY = 500
 
@@ -47,8 +48,7 @@ class Window:
     def over(cls, first_ns: int, last_ns: int, runs: int, range: Range = "all") -> Self:
         """With buckets of a round length, each wide enough for its mean to say something."""
         least = (last_ns - first_ns) / min(_MOST_BUCKETS, max(_FEWEST_BUCKETS, runs // _RUNS_A_BUCKET))
-        sizes = (seconds * SECOND for seconds in _BUCKET_SECONDS)
-        return cls(range, first_ns, last_ns + 1, next((n for n in sizes if n >= least), -int(-least // DAY) * DAY))
+        return cls(range, first_ns, last_ns + 1, time_step(least))
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +66,11 @@ class Trend:
     overall: Point = Point(0, 0, None, None, 0)
     points: list[Point] = field(default_factory=list)
     releases: dict[str, int] = field(default_factory=dict)  # when each version's first run in the window ended
+
+
+def time_step(least_ns: float) -> int:
+    """The shortest round length of time that is at least this, and at least a second."""
+    return next((n * SECOND for n in _ROUND_SECONDS if n * SECOND >= least_ns), math.ceil(least_ns / DAY) * DAY)
 
 
 def presences(database: Database) -> dict[str, Presence]:

@@ -1,14 +1,18 @@
 """Numbers, times and rule ids as a reader wants them. These are the templates' filters."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import groupby
 
 import orjson
 
+from truepath_collector.readers.times import NO_TIME
 from truepath_console.reports.entries import moment
 
 NOTHING = "–"
 LONGEST_CONTENT = 4000
+_STAND_IN_NS = 30 * 86_400 * 10**9
 
 _RULE_WORDS = {
     "missing": "{0} skipped",
@@ -42,15 +46,24 @@ def percent(value: float | None) -> str:
 
 
 def points(change: float | None) -> str:
-    return NOTHING if change is None else f"{100 * change:+.1f}".replace("-", "−")
+    if change is None:
+        return NOTHING
+    return f"{100 * change:+.1f}".replace("-", "−") if abs(change) >= 0.0005 else "0.0"
 
 
 def number(value: float | None) -> str:
     return NOTHING if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.1f}"
 
 
+def timed(nanoseconds: int) -> bool:
+    """False for the stand-in times of a file that recorded none: they give order, and nothing else."""
+    return not NO_TIME <= nanoseconds < NO_TIME + _STAND_IN_NS
+
+
 def when(value: int | str) -> str:
     """From nanoseconds since 1970, or ISO 8601."""
+    if isinstance(value, int) and not timed(value):
+        return "Not recorded"
     return f"{moment(value) if isinstance(value, int) else datetime.fromisoformat(value):%Y-%m-%d %H:%M:%S}"
 
 
@@ -67,6 +80,11 @@ def rule_words(rule: str) -> str:
     kind, first, second = (*rule.split(":", 2), "", "")[:3]
     words = _RULE_WORDS.get(kind, "{2}").format(first, second, rule)
     return f"{words} ({second})" if second and kind.endswith("condition") else words
+
+
+def repeats(names: Sequence[str], oks: Sequence[bool]) -> list[tuple[str, bool, int]]:
+    """Each stretch of one step, with its length."""
+    return [(name, ok, len(list(group))) for (name, ok), group in groupby(zip(names, oks, strict=True))]
 
 
 def brief(text: str, length: int = 120) -> str:

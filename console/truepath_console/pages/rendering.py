@@ -56,7 +56,19 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = ("score", "percent", "points", "number", "when", "lasting", "rule_words", "brief", "content")
+    filters = (
+        "score",
+        "percent",
+        "points",
+        "number",
+        "timed",
+        "when",
+        "repeats",
+        "lasting",
+        "rule_words",
+        "brief",
+        "content",
+    )
     environment.filters |= {name: getattr(formats, name) for name in filters} | {"counted": counted}
     environment.globals |= {"release": version("truepath"), "unlimited": math.inf}
     return environment

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from truepath_analytics.runs.trends import DAY, SECOND, Trend
+from truepath_analytics.runs.trends import DAY, SECOND, Trend, time_step
 from truepath_console.pages import formats
 from truepath_console.pages.filters import time_text
 from truepath_console.reports.entries import moment
 
 _FLOORS = (0.96, 0.8, 0.6, 0.2, 0.0)  # each divides into four round steps
-_TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200)
 _MOST_TICKS = 6
 _MARK_GAP = 9
 
@@ -69,7 +68,7 @@ def trend_chart(trend: Trend, objective: float | None = None, incidents: Iterabl
     spread = f"between {formats.score(min(fidelities))} and {formats.score(max(fidelities))}" if fidelities else ""
     chart = Chart(
         f"Fidelity and success rate over time. Mean fidelity is {spread or 'not known'}.",
-        [Label(x(time), text) for time, text in _time_ticks(first, last)],
+        [Label(x(time), text) for time, text in _time_ticks(first, last) if formats.timed(time)],
         [Label(25 * n, f"{1 - n * (1 - floor) / 4:.2f}") for n in range(5)],
         level=None if objective is None else Label(y(objective), f"Objective {objective:g}"),
         shades=[(x(a), max(x(b) - x(a), 0.5)) for a, b in incidents if b >= first and a <= last],
@@ -84,7 +83,7 @@ def trend_chart(trend: Trend, objective: float | None = None, incidents: Iterabl
     for point in points:
         start, end = point.start_ns, point.start_ns + bucket
         words = (
-            f"{formats.when(start)} UTC\nFidelity {formats.score(point.fidelity)}\n"
+            f"Time: {formats.when(start)}\nFidelity {formats.score(point.fidelity)}\n"
             f"Success rate {formats.percent(point.success_rate)}\nRuns {point.runs:,}, failed {point.failed:,}"
         )
         chart.columns.append(Column(x(start), round(x(end) - x(start), 2), words, time_text(start), time_text(end)))
@@ -125,8 +124,7 @@ def _path(points: Iterable[tuple[float, float]]) -> str:
 
 
 def _time_ticks(first: int, last: int) -> list[tuple[int, str]]:
-    least = (last - first) / _MOST_TICKS
-    step = next((n * SECOND for n in _TICK_SECONDS if n * SECOND >= least), math.ceil(least / DAY) * DAY)
+    step = time_step((last - first) / _MOST_TICKS)
     pattern = "%H:%M:%S" if step < 60 * SECOND else "%H:%M" if step < DAY else "%d %b" if step < 60 * DAY else "%b %Y"
     dated = step < DAY < last - first  # then each midnight names its day
     times = range(-(-first // step) * step, last + 1, step)

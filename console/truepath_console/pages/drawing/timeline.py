@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from truepath_analytics.runs.model import Kind
+from truepath_analytics.runs.trends import SECOND, time_step
 from truepath_console.pages import formats
 from truepath_console.pages.drawing.charts import Label, round_step
 from truepath_console.pages.story import Row, Story
@@ -25,6 +26,7 @@ class Bar:
     calls: int = 1  # bars too close to tell apart are drawn as one
     label: str = ""
     label_x: float = 0
+    anchor: str = "start"
 
 
 @dataclass(slots=True)
@@ -69,8 +71,7 @@ def timeline(story: Story) -> Timeline | None:
         if call.kind is Kind.AGENT and call.agent:
             lane_of[call.agent].turns.append((x(call.start), round(max(x(call.end) - x(call.start), _THINNEST), 2)))
         elif call.kind is Kind.HANDOFF and call.agent in lane_of and call.name in lane_of:
-            if (start := lane_of[call.agent].top) != (end := lane_of[call.name].top):
-                handoffs.add(Handoff(round(x(call.start), 1), start, end))
+            handoffs.add(Handoff(round(x(call.start), 1), lane_of[call.agent].top, lane_of[call.name].top))
 
     places, latest = {row.place for row in drawn}, first
     for row in story.rows:
@@ -81,9 +82,11 @@ def timeline(story: Story) -> Timeline | None:
     for lane in lanes:
         lane.turns, lane.bars = sorted(set(lane.turns)), _merged(lane.bars)
         _label(lane.bars)
-    step = max(1, int(round_step((last - first) / 7)))
+    least = (last - first) / 8
+    step = time_step(least) if least > SECOND else max(1, int(round_step(least)))
     ticks = [Label(x(first + offset), formats.lasting(offset)) for offset in range(0, last - first, step)]
-    return Timeline(lanes, sorted(handoffs), ticks, len(lanes) * LANE_HEIGHT)
+    ticks = ticks if formats.timed(first) else []
+    return Timeline(lanes, sorted(each for each in handoffs if each.start != each.end), ticks, len(lanes) * LANE_HEIGHT)
 
 
 def _style(row: Row) -> str:
@@ -112,7 +115,10 @@ def _label(bars: list[Bar]) -> None:
         name = formats.brief(bar.row.name, 28) if bar.calls == 1 else f"{bar.calls:,} calls"
         text = {"skipped": f"✕ {name} skipped", "broken": f"✕ {name}", "failed": f"! {name}"}.get(bar.style, name)
         width = _LETTER * (len(text) + 1)
-        left = min(bar.x, 100 - width)
+        # Labels that stay at phone width, where they take three times the room, run towards the middle.
+        backwards = bar.x + width > 100 or (bar.x > 50 and bar.style in ("skipped", "broken"))
+        left = bar.x + bar.width - width if backwards else bar.x
         if bar.style != "model" and all(left >= end or left + width <= start for start, end in taken):
             taken.append((left, left + width))
-            bar.label, bar.label_x = text, bar.x if left == bar.x else 100
+            bar.label, bar.anchor = text, "end" if backwards else "start"
+            bar.label_x = round(left + width, 2) if backwards else left
