@@ -6,7 +6,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, Status
 
 from truepath_collector.otlp_json import Json, enum_number
-from truepath_collector.readers.values import as_text, hex_id, json_text, set_attributes
+from truepath_collector.readers.problems import Problem
+from truepath_collector.readers.values import as_name, as_text, hex_id, json_text, set_attributes
 
 
 def is_trace(record: Json) -> bool:
@@ -27,6 +28,8 @@ def read_trace(trace: Json) -> ExportTraceServiceRequest:
             resource = {"service.name": process.get("serviceName", "")} | _tags(process.get("tags"))
             set_attributes(group.resource.attributes, resource.items())
             scopes[key] = group.scope_spans.add(scope={"name": name, "version": version})
+        if not all(as_name(source.get(field, 0)).isdigit() for field in ("startTime", "duration")):
+            raise Problem(f"span {source.get('spanID')!r:.40}: startTime and duration must be whole microseconds")
         _read_span(scopes[key].spans.add(), source, tags)
     return request
 

@@ -16,7 +16,7 @@ from truepath_collector.readers.columns import REQUIRED, check_columns, find_col
 from truepath_collector.readers.options import ReadOptions
 from truepath_collector.readers.problems import Problem
 from truepath_collector.readers.times import NO_TIME, Times, zone_named
-from truepath_collector.readers.values import as_text
+from truepath_collector.readers.values import as_name
 from truepath_collector.readers.whole_runs import OUTCOME_WORDS, UNKNOWN, Entry, WholeRun, digest
 
 Cells = dict[str, str]
@@ -72,7 +72,7 @@ class Table:
             # A row may leave out any other field.
             required = {role: name for role, name in self._given.items() if role in REQUIRED}
             check_columns(list(record), columns, required, line)
-        self.add({role: as_text(values[position]).strip() for role, position in columns.items()}, line)
+        self.add({role: as_name(values[position]) for role, position in columns.items()}, line)
 
     def add(self, cells: Cells, line: int) -> None:
         for role in REQUIRED:

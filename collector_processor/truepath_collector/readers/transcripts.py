@@ -7,7 +7,7 @@ from truepath import wire
 from truepath_collector.otlp_json import Json
 from truepath_collector.readers.problems import Problem
 from truepath_collector.readers.times import NO_TIME, instant
-from truepath_collector.readers.values import as_text, first_of, json_text
+from truepath_collector.readers.values import as_name, as_text, first_of, json_text
 from truepath_collector.readers.whole_runs import OUTCOME_WORDS, UNKNOWN, Entry, WholeRun, digest
 
 ASSISTANT = "assistant"
@@ -69,7 +69,7 @@ class Transcripts:
                 raise Problem(f"message {position} of this transcript is malformed: {as_text(item):.100}") from None
         entries = conversation.entries
         said = [entry for entry in entries if entry.operation == wire.MESSAGE]
-        task, outcome = as_text(record.get("task_id")), _outcome(record)
+        task, outcome = as_name(record.get("task_id")), _outcome(record)
         content = digest(outcome, *(f"{e.name}\x1e{e.arguments}\x1e{e.result}" for e in entries))
         run_id = self._id(record, task, content)
         attributes = {
@@ -89,9 +89,9 @@ class Transcripts:
         )
 
     def _id(self, record: Json, task: str, content: bytes) -> str:
-        if task and (trial := as_text(record.get("trial"))):
+        if task and (trial := as_name(record.get("trial"))):
             return f"{task}/{trial}"
-        if named := as_text(first_of(record, *SESSION_KEYS, "id")):
+        if named := as_name(first_of(record, *SESSION_KEYS, "id")):
             return named
         # Repeats with no name of their own are still separate runs, even when they say the same.
         name = task or f"chat-{content[:6].hex()}"
@@ -149,7 +149,7 @@ class _Conversation:
 
     def add(self, message: Json) -> None:
         kind = message.get("type")
-        role = str(message.get("role") or kind).lower()
+        role = str(message.get("role") or kind).strip().lower()
         role = _ROLES.get(role, role)
         # The Responses API lists one turn's calls as items in a row; some logs split a message under one id.
         turn = "items" if kind in _CALL_ITEMS else message.get("id") if role == ASSISTANT else None
@@ -169,6 +169,8 @@ class _Conversation:
                     self._reply(first_of(reply, "tool_call_id", "call_id", "id"), reply, reply.get("content"))
         elif role in (USER, ASSISTANT):
             self._turn(role, message, same_turn)
+        elif role not in ("system", "developer") and ("role" in message or not kind):
+            raise Problem(f"a message's role is {message.get('role')!r:.60}, not user, assistant, tool or system")
 
     def _turn(self, role: str, message: Json, same_turn: bool) -> None:
         self._note(wire.REASON, "", as_text(first_of(message, "reasoning_content", "reasoning")))

@@ -24,6 +24,11 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else json_text(value)
 
 
+def as_name(value: Any) -> str:
+    """An id as text. pandas turns a column of whole numbers into decimals, and 12.0 is still task 12."""
+    return as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
 def first_of(source: dict[str, Any], *keys: str) -> Any:
     """The first of these fields that has a value. Zero and false are values."""
     for key in keys:
