@@ -96,6 +96,8 @@ def comparison_of(
     baseline: Sequence[RunSummary], candidate: Sequence[RunSummary], template: Template | None, **options: Any
 ) -> Comparison:
     """Both sides must have been scored by `template`. Advisory rules decide no verdict, here or anywhere."""
+    if len({run.template_version for side in (baseline, candidate) for run in side} - {""}) > 1:
+        raise UserError("These runs were scored by different templates. Give one to score them all (--template).")
     severities = {rule.id: rule.severity for rule in template.rules} if template else {}
     advisory = {rule for rule, severity in severities.items() if severity == "advisory"}
 

@@ -11,8 +11,8 @@ from truepath_collector.errors import InputError
 from truepath_console.reports.terminal import visible
 
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
-# All that starts markup, a link, a mention, an emoji or a formula. An underscore inside a word starts nothing.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.|^[-+](?=[ -])")
+# All that starts markup, a link, a mention or a formula. An underscore inside a word starts nothing.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+](?=[ -])")
 
 
 class Case(NamedTuple):

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from truepath_analytics.fidelity import Template, parse_template
+from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.summary import RunSummary
 from truepath_analytics.runs.table import Selection
+from truepath_collector.store.documents import Documents
 from truepath_console.sources import Source, StoreSource, graded, selection_for
 
 
@@ -22,7 +24,7 @@ def scored(source: Source, template: Template | None, selection: Selection, late
 
 def template_in_force(source: Source, workflow: str) -> Template | None:
     if isinstance(source, StoreSource):
-        return source._library.templates.get(workflow)
+        return Library.last_in_force(Documents(source.database)).templates.get(workflow)
     from truepath_console.remote import ServerSource
 
     assert isinstance(source, ServerSource)

@@ -82,6 +82,16 @@ def test_a_candidate_that_stopped_reporting_cannot_pass(blind):
     assert "unknown in every run of the candidate" in found.words
 
 
+def test_runs_that_hang_cannot_pass_on_the_rest():
+    found = compare_versions([GOOD] * 999, [GOOD] * 800 + [replace(GOOD, success=None)] * 200)
+    assert (found.verdict, found.words.endswith("fell from 100.0% to 80.0%.")) == ("inconclusive", True)
+
+
+def test_a_rule_that_neither_version_can_show_is_named():
+    blind = [replace(GOOD, unknown=["precondition"])] * 200
+    assert "not compared: precondition" in compare_versions(blind, blind).notes[0]
+
+
 def test_an_improvement_passes():
     rng = np.random.default_rng(0)
     assert compare_versions(simulate(rng, 500, noise=0.1, success=0.8), simulate(rng, 500)).verdict == "pass"

@@ -229,6 +229,8 @@ def _notes(old: Version, new: Version, asked: set[Kind]) -> Iterator[str]:
     for name, own, other in ("baseline", in_old, in_new), ("candidate", in_new, in_old):
         if other.all() and not own.all():
             yield f"Tasks that only the {name} ran are not compared: {int((~own).sum()):,} of its runs."
+    if undecided := sorted((old.unknown_rules | new.unknown_rules) - old.rules - new.rules):
+        yield f"Unknown wherever they apply, in both versions, and so not compared: {', '.join(undecided)}."
     if "fidelity" not in asked:
         yield "No run has a fidelity score, so fidelity and rules are not compared."
     if "success" not in asked:

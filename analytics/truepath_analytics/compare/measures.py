@@ -70,6 +70,10 @@ class Version:
         """Those that were decided in some run."""
         return {rule for verdict in self._verdicts[0] if verdict for rule in verdict[0] | verdict[2]}
 
+    @property
+    def unknown_rules(self) -> set[str]:
+        return {rule for verdict in self._verdicts[0] if verdict for rule in verdict[1]}
+
     def rule(self, rule: str) -> Cells:
         """Whether each run left the rule unbroken, so that a tolerance is a share of all runs."""
         verdicts, kind = self._verdicts

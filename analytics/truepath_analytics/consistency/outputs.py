@@ -42,9 +42,10 @@ def output_similarity(
         return OutputSimilarity(1.0, 1.0, 1.0, 1.0 if embed else None)
     words = [_WORD.findall(text.casefold()) or [text] for text in texts]
     counts = list(texts.values())
-    pairs = pairs_of(counts, seed)
+    packed = as_text(words)
+    pairs = pairs_of(counts, seed, packed)
     # Indel's normalised similarity is 2·LCS / (the two lengths), which is ROUGE-L's F1.
-    rouge_l = pairs.mean(score_pairs(as_text(words), pairs, Indel.normalized_similarity))
+    rouge_l = pairs.mean(score_pairs(packed, pairs, Indel.normalized_similarity))
     embedded = _embedding_cosine(embed(list(texts)), counts) if embed else None
     return OutputSimilarity(equal_share(counts), rouge_l, _tfidf_cosine(words, counts), embedded)
 
@@ -64,7 +65,7 @@ def load_embedder(model: str) -> Embedder:
 
 def _mean_cosine(squared_sum: float, self_products: float, runs: int) -> float:
     """For unit vectors, the products of all ordered pairs add up to the squared length of their sum."""
-    return min(1.0, (squared_sum - self_products) / (runs * (runs - 1)))
+    return round((squared_sum - self_products) / (runs * (runs - 1)), 12)
 
 
 def _tfidf_cosine(documents: list[list[str]], counts: list[int]) -> float:

@@ -1,5 +1,6 @@
 """Means over all pairs of runs. Equal values are compared once, and too many pairs are sampled."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
@@ -17,7 +18,8 @@ Ints = NDArray[np.intp]
 SAMPLED_PAIRS = 20_000
 # Edit distance is quick enough to stay exact for longer.
 _MOST_SEQUENCES_IN_FULL = 2_000
-_MOST_EDIT_WORK = 2_000_000_000
+_MOST_EDIT_WORK = 500_000_000  # machine words: comparing two texts takes their lengths' product over 64
+_FEWEST_PAIRS = 100
 
 
 class Pairs(NamedTuple):
@@ -37,15 +39,22 @@ def _upper_triangle(size: int) -> tuple[Ints, Ints]:
     return first, second
 
 
-def pairs_of(counts: Iterable[int], seed: int) -> Pairs:
-    """The pairs of runs, where `counts` says how many runs have each distinct value."""
+def _edit_work(texts: Sequence[str]) -> float:
+    """Of a typical pair."""
+    length = 1 + sum(map(len, texts)) / len(texts)
+    return length * max(1, length / 64)
+
+
+def pairs_of(counts: Iterable[int], seed: int, texts: Sequence[str] = ()) -> Pairs:
+    """The pairs of runs, where `counts` says how many runs have each distinct value. Very long `texts` get fewer."""
+    most = min(SAMPLED_PAIRS, max(_FEWEST_PAIRS, int(_MOST_EDIT_WORK / _edit_work(texts or [""]))))
     runs = np.fromiter(counts, np.intp)
-    if len(runs) * (len(runs) - 1) // 2 > SAMPLED_PAIRS:
+    if len(runs) * (len(runs) - 1) // 2 > most:
         rng, total = np.random.default_rng(seed), int(runs.sum())
-        one = rng.integers(total, size=SAMPLED_PAIRS)
-        another = (one + rng.integers(1, total, size=SAMPLED_PAIRS)) % total
+        one = rng.integers(total, size=most)
+        another = (one + rng.integers(1, total, size=most)) % total
         value = np.repeat(np.arange(len(runs)), runs)
-        return Pairs(value[one], value[another], np.ones(SAMPLED_PAIRS))
+        return Pairs(value[one], value[another], np.ones(most))
     first, second = _upper_triangle(len(runs))
     weights = np.where(first == second, runs[first] * (runs[first] - 1) / 2, runs[first] * runs[second])
     return Pairs(first[weights > 0], second[weights > 0], weights[weights > 0])
@@ -60,7 +69,10 @@ def equal_share(counts: Iterable[int]) -> float:
 def as_text(sequences: Iterable[Sequence[Hashable]]) -> list[str]:
     """One character for each distinct item, which rapidfuzz compares far faster than lists."""
     characters: dict[Hashable, int] = {}
-    return ["".join([chr(characters.setdefault(item, len(characters))) for item in items]) for items in sequences]
+    codes = (
+        [characters.setdefault(item, len(characters) % (sys.maxunicode + 1)) for item in items] for items in sequences
+    )
+    return ["".join(map(chr, each)) for each in codes]
 
 
 def score_pairs(texts: Sequence[str], pairs: Pairs, scorer: Callable[..., float]) -> Floats:
@@ -80,9 +92,8 @@ def edit_means(sequences: Counter[tuple[str, ...]], seed: int) -> EditMeans:
         return EditMeans(0.0, 1.0, 1.0)
     texts = as_text(sequences)
     lengths = np.maximum(np.fromiter(map(len, texts), float), 1)
-    work = lengths.sum() * np.ceil(lengths / 64).sum()
-    if len(texts) > _MOST_SEQUENCES_IN_FULL or work > _MOST_EDIT_WORK:
-        pairs = pairs_of(sequences.values(), seed)
+    if len(texts) > _MOST_SEQUENCES_IN_FULL or len(texts) ** 2 * _edit_work(texts) > _MOST_EDIT_WORK:
+        pairs = pairs_of(sequences.values(), seed, texts)
         distances = score_pairs(texts, pairs, Levenshtein.distance)
         similarities = 1 - distances / np.maximum(lengths[pairs.first], lengths[pairs.second])
         return EditMeans(pairs.mean(distances), pairs.mean(similarities), pairs.mean(similarities**2))

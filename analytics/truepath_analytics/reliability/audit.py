@@ -139,12 +139,13 @@ def _p_value(corpus: Corpus, chain: Chain, gap: float, rng: np.random.Generator)
 
 def _words(timing: Timing, memory: Memory, p_value: float | None, supported: bool, by_task: bool) -> str:
     gap = f"{timing.gap:.3f} from the observed one at the worst step, give or take {timing.noise:.3f}"
+    lacking = "tasks" if by_task else "runs"
     sentences = [
         {
             "pass": f"The chain's curve is {gap}: within the tolerance of {timing.tolerance:g}.",
             "fail": f"The chain's curve is {gap}: beyond the tolerance of {timing.tolerance:g}.",
             "inconclusive": f"The chain's curve is {gap}. Judging that against the tolerance of "
-            f"{timing.tolerance:g} needs more {'tasks' if by_task else 'runs'}: about {timing.runs_needed or 0:,} runs in all.",
+            f"{timing.tolerance:g} needs more {lacking}: about {timing.runs_needed or 0:,} runs in all.",
         }[timing.verdict]
     ]
     if timing.verdict == "inconclusive" and p_value is not None and p_value <= 0.05:

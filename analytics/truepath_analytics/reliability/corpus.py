@@ -141,7 +141,7 @@ class Corpus:
 
 def tally(cells: Ints, weights: Floats | None, *shape: int) -> Floats:
     """Add the weights up in an array of `shape`, by flat index."""
-    return np.bincount(cells, weights, int(np.prod(shape))).astype(float).reshape(shape)
+    return np.bincount(cells, weights, int(np.prod(shape))).astype(float, copy=False).reshape(shape)
 
 
 def build_corpus(

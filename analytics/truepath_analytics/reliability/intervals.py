@@ -91,13 +91,14 @@ def _resampled_counts(
     moves, paths = corpus.moves, len(corpus.lengths)
     seen = counts.ravel() > 0
     cell = (seen.cumsum() - 1)[moves.source * counts.shape[1] + moves.target]
+    cells = int(seen.sum())
+    groups = groups % max(MIN_DRAWS, _CELLS_IN_ALL_DRAWS // cells)  # fewer, larger groups keep the table small
     # List the moves of each distinct (group, path) once, with the number of runs behind it.
     pairs, runs = np.unique(groups * paths + corpus.path, return_counts=True)
     group, path = np.divmod(pairs, paths)
     moves_in = np.bincount(moves.path, minlength=paths)
     size = moves_in[path]
     move = np.arange(size.sum()) + np.repeat((moves_in.cumsum() - moves_in)[path] - (size.cumsum() - size), size)
-    cells = int(seen.sum())
     by_group = tally(
         np.repeat(group * cells, size) + cell[move], np.repeat(runs.astype(float), size), int(groups.max()) + 1, cells
     )
