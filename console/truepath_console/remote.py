@@ -87,6 +87,10 @@ class ServerSource:
             sent += sum(len(scope.spans) for resource in request.resource_spans for scope in resource.scope_spans)
         return sent - rejected, rejected
 
+    def stored_traces(self, ids: Sequence[str]) -> dict[str, set[bytes]]:
+        found = self.json("POST", "/api/bulk/traces", json={"ids": list(ids)})
+        return {run_id: set(map(bytes.fromhex, traces)) for run_id, traces in found.items()}
+
     def rescore(self, selection: Selection) -> int:
         return int(self.json("POST", "/api/rescore", json=asdict(selection))["runs"])
 

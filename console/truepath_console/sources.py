@@ -20,18 +20,19 @@ from truepath_analytics.runs.grading import detail_for
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.model import Run
 from truepath_analytics.runs.reading import Detail
-from truepath_analytics.runs.sealing import removed
 from truepath_analytics.runs.summary import RunSummary, regraded
 from truepath_analytics.runs.table import RunTable, Selection
 from truepath_collector import readers
 from truepath_collector.admission import BAD_IDS
 from truepath_collector.collector import Collector
 from truepath_collector.conventions import BUILT_IN, Convention
-from truepath_collector.errors import UserError
+from truepath_collector.errors import InputError, UserError
 from truepath_collector.store import export
 from truepath_collector.store.database import Database, StoreInUse
 from truepath_collector.store.documents import Documents
 from truepath_collector.store.schema import migrate, require_current, version
+from truepath_collector.store.sql import literal
+from truepath_console.reports.terminal import warn
 from truepath_console.settings import ADDRESS_FILE, DEFAULT_SERVER, default_data
 
 if TYPE_CHECKING:
@@ -60,6 +61,9 @@ class Source(Protocol):
     def load(self, requests: Requests) -> tuple[int, int]:
         """Imports them as history. Returns how many spans were stored, and how many rejected."""
 
+    def stored_traces(self, ids: Sequence[str]) -> dict[str, set[bytes]]:
+        """The trace ids of those runs that it already holds."""
+
     def rescore(self, selection: Selection) -> int: ...
 
 
@@ -74,7 +78,7 @@ class StoreSource:
         masker: Masker | None = None,
     ) -> None:
         self._database, self._table = database, RunTable(database)
-        self._library, self._conventions, self._masker = library or Library(), conventions, masker
+        self._library, self._conventions, self._masker = library, conventions, masker
 
     def __str__(self) -> str:
         return self._database.place
@@ -93,7 +97,7 @@ class StoreSource:
         return self._table.runs(self.summaries(selection, latest), detail)
 
     def count_spans(self) -> int:
-        return Backlog(self._database).count_spans()[0] - removed(self._database).spans
+        return Backlog(self._database).count_spans()[0]
 
     def export(self, selection: Selection) -> Requests:
         if selection == EVERYTHING:
@@ -110,13 +114,30 @@ class StoreSource:
         self.catch_up()
         return counts
 
+    def stored_traces(self, ids: Sequence[str]) -> dict[str, set[bytes]]:
+        # Spans that still wait to be scored have no links yet, so they are searched as well.
+        backlog = Backlog(self._database)
+        waiting = [(each.writer, each.batch) for each in backlog.waiting(backlog.position())]
+        where = locating.extent_of_runs(self._database, ids).where
+        where += f" OR (writer, batch) IN {literal(waiting)}" if waiting else ""
+        rows = self._database.rows(f"""
+            SELECT run_id, groupUniqArray(hex(trace_id)) FROM spans
+            WHERE ({where}) AND run_id IN {literal(list(ids))} GROUP BY run_id""")
+        return {run_id: set(map(bytes.fromhex, traces)) for run_id, traces in rows}
+
     def catch_up(self) -> None:
         """Scores the spans that are waiting, such as those that came just before a server stopped."""
         if not self._database.embedded:
             return  # A shared store's workers do that.
         backlog = Backlog(self._database)
-        if backlog.waiting(backlog.position()):
-            ScoringJob(self._database, self._library).catch_up()
+        if not backlog.waiting(backlog.position()):
+            return
+        try:
+            library = self._library or Library.last_in_force(Documents(self._database))
+        except InputError as error:
+            warn(f"The newest spans are left for the server to score, as its templates do not load here: {error}")
+            return
+        ScoringJob(self._database, library).catch_up()
 
     def rescore(self, selection: Selection) -> int:
         if self._database.embedded:
@@ -166,7 +187,7 @@ def open_either(
             if create and not version(database):
                 migrate(database)
             require_current(database)
-            yield StoreSource(database, Library.last_in_force(Documents(database)), conventions, masker)
+            yield StoreSource(database, None, conventions, masker)
         return
     if not server and not data and ServerSource(DEFAULT_SERVER).answers():
         server = DEFAULT_SERVER
@@ -187,7 +208,7 @@ def open_either(
         return
     with database:
         migrate(database)
-        source = StoreSource(database, Library.last_in_force(Documents(database)), conventions, masker)
+        source = StoreSource(database, None, conventions, masker)
         source.catch_up()
         yield source
 
@@ -207,7 +228,7 @@ def load_files(source: Source, files: Sequence[Path], options: readers.ReadOptio
 
         with Progress(console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("Reading", total=readers.total_bytes(files))
-            spans, rejected = source.load(readers.read(files, options, lambda done: bar.update(task, completed=done)))
+            spans, rejected = source.load(readers.read(files, options, lambda more: bar.advance(task, more)))
     else:
         spans, rejected = source.load(readers.read(files, options))
     if rejected and not spans:

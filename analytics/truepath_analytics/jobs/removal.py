@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from truepath_analytics.jobs.crew import positions
+from truepath_analytics.jobs.statistics import CONSISTENCY, HEADLINES, RELIABILITY
 from truepath_analytics.runs import locating
 from truepath_analytics.runs.backlog import Backlog
 from truepath_analytics.runs.locating import SPAN_KEY
@@ -21,6 +22,7 @@ from truepath_collector.store.sql import literal
 
 DAY = 86_400_000_000  # in batch numbers; the table of spans has a partition for each
 ABOUT_A_RUN = ("review", "judgement")  # kinds of document whose key is a run's id
+REPORTS = (RELIABILITY, CONSISTENCY, HEADLINES)  # worked out again from the runs that are left
 SWEEP_SECONDS = 60
 SPANS_A_TURN = 1_000_000
 ASKED, COUNTED, DONE = "asked", "counted", "done"
@@ -40,6 +42,8 @@ def request_erasure(database: Database, ids: Collection[str]) -> list[str]:
 
 
 def pending_erasures(database: Database) -> list[str]:
+    if not Documents(database).has_had(ERASED):
+        return []
     pending = f"kind = {literal(ERASED)} AND JSONExtractString(body) != {literal(DONE)}"
     return [run_id for (run_id,) in database.rows(f"SELECT key FROM documents FINAL WHERE {pending} ORDER BY key")]
 
@@ -67,8 +71,12 @@ class RemovalJob:
     def run(self) -> bool:
         """Returns whether more is waiting."""
         if self._asked or not self._database.embedded:
-            self._asked = False
-            self._asked |= bool(ids := pending_erasures(self._database)) and not self._erase(ids)
+            self._asked, done = False, False
+            try:
+                done = not (ids := pending_erasures(self._database)) or self._erase(ids)
+            finally:
+                if not done:
+                    self._asked = True
         if self._steps:
             self._expire_spans(self._steps[0])
             self._steps.popleft()
@@ -76,7 +84,7 @@ class RemovalJob:
         if 0 <= self._clock() - self._swept_at < SWEEP_SECONDS:
             return False
         # A spool or an import can bring an erased run's spans back, and a pass under way can write its score again.
-        if erased := list(self._documents.all(ERASED)):
+        if self._documents.has_had(ERASED) and (erased := list(self._documents.all(ERASED))):
             self._erase(erased)
         if self._keep_spans:
             self._plan(self._cutoff(self._keep_spans))
@@ -103,6 +111,8 @@ class RemovalJob:
             self._documents.put({**marks, (REMOVED, ""): replace(before, spans=before.spans + distinct)})
             self._database.alter("spans", f"DELETE WHERE {spans}")
         self._delete("runs", f"id IN {literal(ids)}")
+        if found or any(state != DONE for state in states.values()):
+            self._drop_reports(REPORTS)
         self._delete("documents", f"kind IN {literal(list(ABOUT_A_RUN))} AND key IN {literal(ids)}")
         self._documents.put({(ERASED, run_id): DONE for run_id in ids if found or states[run_id] != DONE})
         return True
@@ -146,6 +156,8 @@ class RemovalJob:
         for (day,) in days:
             self._database.alter("spans", f"DROP PARTITION {day}")
             log.info("Deleted the spans that came on %s.", time.strftime("%Y-%m-%d", time.gmtime(day * 86_400)))
+        if days:
+            self._drop_reports([CONSISTENCY])  # It quotes arguments.
         # These tables are rewritten to be pruned, so each is done once a day at most.
         pruned = self._documents.get("pruned", "") or {"links": 0, "runs": 0}
         if horizon - pruned["links"] >= keep_spans * DAY // 8 and horizon > pruned["links"]:
@@ -158,21 +170,23 @@ class RemovalJob:
             self._documents.put({("pruned", ""): pruned | {"runs": cutoff}})
 
     def _expire_scores(self, cutoff: int) -> None:
-        self._delete("runs", f"revision < {cutoff}")
+        if self._delete("runs", f"revision < {cutoff}"):
+            self._drop_reports(REPORTS)
         about = f"kind IN {literal(list(ABOUT_A_RUN))}"
         keys = f"SELECT DISTINCT key FROM documents WHERE {about}"
         if orphans := self._database.rows(f"{keys} AND key NOT IN (SELECT id FROM runs WHERE id IN ({keys}))"):
             self._delete("documents", f"{about} AND key IN {literal([key for (key,) in orphans])}")
 
-    def _delete(self, table: str, condition: str) -> None:
+    def _drop_reports(self, kinds: Collection[str]) -> None:
+        self._delete("documents", f"kind IN {literal(list(kinds))}")
+        self.deletions += 1
+
+    def _delete(self, table: str, condition: str) -> bool:
         """DELETE FROM would only hide the rows. This rewrites the parts that hold them."""
-        if self._database.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"):
+        if found := bool(self._database.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1")):
             self._database.alter(table, f"DELETE WHERE {condition}")
-            self.deletions += 1
+        return found
 
     def _scored(self, first: int | None = None) -> str:
         """The condition for the spans that all workers have scored, or that the `first` few have."""
-        return " AND ".join(
-            f"({' OR '.join(f'(writer = {w} AND batch <= {batch})' for w, batch in each.marks.items()) or '0'})"
-            for each in positions(self._database)[:first]
-        )
+        return " AND ".join(locating.up_to(each.marks) for each in positions(self._database)[:first])

@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from operator import or_
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -19,10 +21,12 @@ from truepath_analytics.runs.closing import SECOND, Waits
 from truepath_analytics.runs.grading import Before, Grading, JudgementsByRun
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.locating import Extent
+from truepath_analytics.runs.sealing import sealed
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 
 RUNS_A_PASS = 10_000
+_REPLICA_WAIT = 2 * SECOND
 
 
 def _now() -> int:
@@ -73,7 +77,8 @@ class ScoringJob:
             try:
                 return self._pass(self._position or self._recover())
             except Exception:
-                self._position = None
+                # While the store fails, no span can come, so that time is not silence either.
+                self._position, self._started = None, _now()
                 raise
 
     def catch_up(self) -> None:
@@ -110,7 +115,7 @@ class ScoringJob:
                 # Silence is only known up to the first batch that has not been read.
                 now, more = min(each.batch for each in set(waiting) - set(ready)), bool(ready)
                 self._spans_came = True
-            self._score_chunks(chunks, now)
+            self._score_chunks(chunks, position.marks, now)
             if len(ready) == len(waiting):
                 self._written_ahead.clear()
             self.lag_seconds = (_now() - waiting[0].batch) / SECOND if waiting else 0
@@ -126,19 +131,20 @@ class ScoringJob:
         self._score_by_id(due, now)
         return more or len(due) == RUNS_A_PASS
 
-    def _score_chunks(self, chunks: Sequence[Sequence[Waiting]], now: int) -> None:
+    def _score_chunks(self, chunks: Sequence[Sequence[Waiting]], marks: dict[int, int], now: int) -> None:
+        reached = accumulate(({each.writer: each.batch for each in chunk} for chunk in chunks), or_, initial=marks)
         # One thread finds the next chunks' runs while this one scores.
         with ThreadPoolExecutor(1, "truepath-locator") as locator:
-            for number, located in enumerate(locator.map(self._locate, chunks), start=1):
+            for number, located in enumerate(locator.map(self._locate, chunks, reached), start=1):
                 before = self._before([*located.earlier_ids, *self._written_ahead])
                 heard_until = chunks[number][0].batch if number < len(chunks) else now
                 self._score(located.extent, self.mine, before, located.earlier_ids, min(now, heard_until))
                 self._advance(located.marks, located.new_spans)
 
-    def _locate(self, chunk: Sequence[Waiting]) -> _Located:
+    def _locate(self, chunk: Sequence[Waiting], marks: dict[int, int]) -> _Located:
         batches = [(each.writer, each.batch) for each in chunk]
         locating.index(self._database, batches)
-        extent = locating.extent_of_batches(self._database, batches)
+        extent = locating.extent_of_batches(self._database, batches, marks)
         earlier = locating.possible_ids(self._database, extent.earlier) if extent.earlier else []
         return _Located(dict(batches), extent, earlier, locating.count_new_spans(self._database, extent))
 
@@ -159,7 +165,7 @@ class ScoringJob:
             spans += was.spans
             if spans >= MAX_SPANS_A_CHUNK or number == len(before):
                 extent = locating.extent_of_runs(self._database, chunk)
-                self._score(extent, f"id IN {literal(chunk)}", before, (), now)
+                self._score(extent, f"id IN {literal(chunk)}", before, (), now, whole=chunk)
                 self._advance({}, 0)
                 chunk, spans = [], 0
 
@@ -171,10 +177,28 @@ class ScoringJob:
         return {run_id: Before(*columns) for run_id, *columns in rows}
 
     def _score(
-        self, extent: Extent, condition: str, before: dict[str, Before], covered: Collection[str], now: int
+        self,
+        extent: Extent,
+        condition: str,
+        before: dict[str, Before],
+        covered: Collection[str],
+        now: int,
+        whole: Collection[str] = (),
     ) -> None:
-        """Writes the extent's runs, and withdraws those of `covered` whose spans now belong to other runs."""
+        """Writes the extent's runs, and withdraws those of `covered` whose spans now belong to other runs.
+
+        The runs in `whole` should have all the spans that they had before.
+        """
         rows = self._grading.rows(extent, condition, before, since=self._started, now=now)
+        left = sealed(self._database, lambda: [*rows["id"].to_pylist(), *covered, *whole])
+        if whole and not self._database.embedded:
+            found = dict(zip(rows["id"].to_pylist(), rows["spans"].to_pylist(), strict=True))
+            for run_id in whole:
+                if run_id not in left and found.get(run_id, 0) < before[run_id].spans:
+                    left.add(run_id)  # A lagging replica answered.
+                    self._look_again(run_id, _now() + _REPLICA_WAIT)
+        if left:
+            rows = rows.filter(pa.array([run_id not in left for run_id in rows["id"].to_pylist()], pa.bool_()))
         revision = self._database.next_revision()
         ids: list[str] = rows["id"].to_pylist()
         # A pause is not the end of a run, so detectors wait for the rest, unless it has already broken a rule.
@@ -190,7 +214,7 @@ class ScoringJob:
                 settled[position], workers[position] = was.settled, was.worker
         rows = rows.append_column("settled", pa.array(settled, pa.uint64()))
         rows = rows.append_column("worker", pa.array(workers, pa.uint16()))
-        if gone := list((before.keys() & covered) - set(ids)):
+        if gone := list((before.keys() & covered) - set(ids) - left):
             tombstones = pa.table({"id": gone, "deleted": pa.repeat(pa.scalar(1, pa.uint8()), len(gone))})
             rows = pa.concat_tables([rows, tombstones], promote_options="default")
         if rows.num_rows:
@@ -199,7 +223,10 @@ class ScoringJob:
         self.runs_written += rows.num_rows
         for run_id, due in zip((*ids, *gone), rows["due"].to_pylist(), strict=True):
             if due and self._due.get(run_id) != due:
-                self._due[run_id] = due
-                heapq.heappush(self._soonest, (due, run_id))
+                self._look_again(run_id, due)
             elif not due and run_id in self._due:
                 del self._due[run_id]
+
+    def _look_again(self, run_id: str, when: int) -> None:
+        self._due[run_id] = when
+        heapq.heappush(self._soonest, (when, run_id))

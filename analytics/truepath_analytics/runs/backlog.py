@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from truepath_analytics.runs import locating
+from truepath_analytics.runs.sealing import removed
 from truepath_collector.store.database import Database
 from truepath_collector.store.documents import Documents
 from truepath_collector.store.sql import literal
@@ -84,9 +85,9 @@ class Backlog:
         position = self.position()
         waiting = self.waiting(position)
         batches = [(each.writer, each.batch) for chunk in self.ready(position, waiting)[:2] for each in chunk]
-        extent = locating.extent_of_batches(self._database, batches) if batches else None
+        extent = locating.extent_of_batches(self._database, batches, position.marks) if batches else None
         new = locating.count_new_spans(self._database, extent) if extent else 0
-        return position.spans + new, sum(each.spans for each in waiting)
+        return position.spans + new - removed(self._database).spans, sum(each.spans for each in waiting)
 
     def _may_fill(self, after_gap: Waiting) -> bool:
         if self._database.embedded:

@@ -210,6 +210,7 @@ class Grading:
 
 _FROM_OUTLINE = {
     "id": "id",
+    "first_batch": "first_batch",
     "start_ns": "first_ns",
     "end_ns": "last_ns",
     "imported": "history",

@@ -75,7 +75,10 @@ class Library:
         if (current := self.scorers.get(workflow)) and current.template.version == version:
             return current
         text = documents.get("template", f"{workflow}@{version}") if version else None
-        return Scorer(parse_template(text, f"{workflow}@{version}")) if text else None
+        try:
+            return Scorer(parse_template(text, f"{workflow}@{version}")) if text else None
+        except InputError:
+            return None  # It names a Python rule that is no longer loaded.
 
 
 def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:

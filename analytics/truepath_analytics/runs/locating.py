@@ -4,7 +4,7 @@ A run is known by its `workflow_instance_id`, else its conversation, else its tr
 than others in its trace, takes that of its trace; where the trace holds several runs, that of its nearest ancestor.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from truepath_analytics.runs.span import INSTANCE_RANK
@@ -33,15 +33,16 @@ class Extent:
 
 def index(database: Database, batches: Collection[Batch]) -> None:
     """Makes the batches' spans findable. Doing it twice does no harm."""
-    database.execute(f"INSERT INTO links {_links(_in_batches(batches))}")
+    database.execute(f"INSERT INTO links {_links(_in_batches(batches) + _all_visible(database, batches))}")
 
 
-def extent_of_batches(database: Database, batches: Collection[Batch]) -> Extent:
-    """The runs that have a span in these batches, which have been indexed."""
-    fresh = _in_batches(batches)
-    units = _spread(database, _keys(fresh), f"NOT ({fresh})")
-    where = f"({fresh} OR {_in_units(units)})" if units else fresh
-    return Extent(where, _in_units(units) if units else None, _run_of_span(database, where))
+def extent_of_batches(database: Database, batches: Collection[Batch], marks: Mapping[int, int]) -> Extent:
+    """The runs that have a span in these batches. Those up to `marks`, by writer, came before and are indexed."""
+    fresh, guard = _in_batches(batches), _all_visible(database, batches)
+    # Later batches may have been indexed too: by a worker that is ahead, or before a crash.
+    units = _spread(database, _keys(fresh + guard), up_to(marks), guard)
+    where = (f"({fresh} OR {_in_units(units)})" if units else fresh) + guard
+    return Extent(where, _in_units(units) + guard if units else None, _run_of_span(database, where))
 
 
 def extent_of_runs(database: Database, ids: Iterable[str]) -> Extent:
@@ -60,6 +61,21 @@ def count_new_spans(database: Database, extent: Extent) -> int:
     """How many distinct spans the extent's fresh batches hold that its earlier ones did not."""
     earlier = f"- uniqExactIf({SPAN_KEY}, {extent.earlier})" if extent.earlier else ""
     return int(database.value(f"SELECT uniqExact({SPAN_KEY}) {earlier} FROM spans WHERE {extent.where}"))
+
+
+def up_to(marks: Mapping[int, int]) -> str:
+    """The condition for each writer's batches up to its mark."""
+    if not marks:
+        return "0"
+    return f"batch <= transform(writer, {literal(marks)}, CAST({literal(marks.values())}, 'Array(UInt64)'), 0)"
+
+
+def _all_visible(database: Database, batches: Collection[Batch]) -> str:
+    """Makes a query fail if it is answered by a replica that lacks one of the batches."""
+    if database.embedded:
+        return ""
+    seen = f"(SELECT uniqExact(writer, batch) FROM spans WHERE {_in_batches(batches)})"
+    return f" AND NOT throwIf({seen} < {len(batches)}, 'This replica is behind the one that answered before')"
 
 
 def _in_batches(batches: Collection[Batch]) -> str:
@@ -87,7 +103,7 @@ def _keys(where: str) -> str:
     return f"SELECT key FROM ({_links(where)})"
 
 
-def _spread(database: Database, keys: str, condition: str) -> set[Unit]:
+def _spread(database: Database, keys: str, condition: str, guard: str = "") -> set[Unit]:
     """Follows links from `keys` until nothing new is found."""
     found: set[Unit] = set()
     while True:
@@ -102,7 +118,7 @@ def _spread(database: Database, keys: str, condition: str) -> set[Unit]:
         if not new:
             return found
         found |= new
-        keys = _keys(_in_units(new))
+        keys = _keys(_in_units(new) + guard)
 
 
 def _run_of_span(database: Database, where: str) -> str:

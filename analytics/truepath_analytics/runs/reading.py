@@ -91,7 +91,7 @@ def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str 
                    arrayMin(starts) AS first_ns, arrayMax(ends) AS last_ns
             FROM (
                 SELECT
-                    {extent.run} AS id, max(batch) AS arrived, min(imported) AS history,
+                    {extent.run} AS id, min(batch) AS first_batch, max(batch) AS arrived, min(imported) AS history,
                     argMinIf(task_id, {first}, task_id != '') AS task,
                     argMinIf(version, {first}, version != '') AS release,
                     argMinIf(input_hash, {first}, input_hash != 0) AS input,

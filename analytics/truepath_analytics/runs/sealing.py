@@ -1,6 +1,6 @@
 """Runs that must not be put together again: what is left of their spans would look like skipped steps."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from truepath_collector.store.database import Database
@@ -17,18 +17,17 @@ class Removed:
 
 
 def removed(database: Database) -> Removed:
-    return Removed(**Documents(database).get(REMOVED, "") or {})
+    documents = Documents(database)
+    return Removed(**(documents.has_had(REMOVED) and documents.get(REMOVED, "")) or {})
 
 
-def sealed(database: Database, ids: Collection[str]) -> set[str]:
+def sealed(database: Database, ids: Callable[[], Collection[str]]) -> set[str]:
     """Those that were erased or have an expired span. Ask after reading spans, as sealing comes before deleting."""
-    if not ids or not database.durable:
+    if not Documents(database).has_had(ERASED, REMOVED):
         return set()
-    kinds = database.rows(f"SELECT DISTINCT kind FROM documents WHERE kind IN {literal([ERASED, REMOVED])}")
-    if not kinds:
-        return set()
-    found = set(Documents(database).all(ERASED, ids))
+    among = list(ids())
+    found = set(Documents(database).all(ERASED, among))
     if horizon := removed(database).horizon:
-        expired = f"id IN {literal(list(ids))} AND NOT deleted AND first_batch < {horizon}"
+        expired = f"id IN {literal(among)} AND NOT deleted AND first_batch < {horizon}"
         found.update(run_id for (run_id,) in database.rows(f"SELECT id FROM runs WHERE {expired}"))
     return found

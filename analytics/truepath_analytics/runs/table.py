@@ -9,6 +9,7 @@ from truepath_analytics.runs.assembly import Assembly, assemble
 from truepath_analytics.runs.closing import in_state
 from truepath_analytics.runs.model import Run
 from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.sealing import sealed
 from truepath_analytics.runs.summary import RunSummary
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
@@ -89,7 +90,15 @@ class RunTable:
         marks = "".join(f" OR (worker = {int(worker)} AND settled > {mark:d})" for worker, mark in cursor.items())
         others = f"worker NOT IN {literal([int(worker) for worker in cursor])}" if cursor else "1"
         new = f"settled > 0 AND ({others}{marks})"
-        passes = self.database.rows(f"SELECT settled, worker, count() FROM runs WHERE {new} GROUP BY ALL ORDER BY ALL")
+        each_pass = "SELECT settled, worker, count() FROM runs WHERE {} GROUP BY ALL ORDER BY ALL"
+        passes = self.database.rows(each_pass.format(new))
+        if passes and self.database.cluster:
+            # A replica may get a worker's passes out of order. After a sync it has all those before the ones it showed.
+            self.database.sync("runs")
+            seen = " OR ".join(
+                f"(worker = {w} AND settled <= {last})" for w, last in {w: r for r, w, _ in passes}.items()
+            )
+            passes = self.database.rows(each_pass.format(f"{new} AND ({seen})"))
         moved, taken = dict(cursor), []
         for revision, worker, runs in passes:
             moved[str(worker)], limit = revision, limit - runs
@@ -110,7 +119,8 @@ class RunTable:
         while chunk := list(islice(remaining, _RUNS_AT_ONCE)):
             extent = locating.extent_of_runs(self.database, [summary.id for summary in chunk])
             by_id = {summary.id: summary for summary in chunk}
-            sizes = {summary.id: summary.spans for summary in chunk}
+            partial = sealed(self.database, by_id.keys)
+            sizes = {summary.id: summary.spans for summary in chunk if summary.id not in partial}
             for run_id, spans in reading.spans_by_run(self.database, extent, sizes, detail):
                 assembly, summary = assemble(run_id, spans), by_id[run_id]
                 run = in_state(assembly.run, assembly.progress, summary.state)

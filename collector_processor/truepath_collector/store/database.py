@@ -66,6 +66,8 @@ class Database:
         self.name, self.place, self.embedded, self.durable = name, place, embedded, durable
         self.cluster, self.cloud = cluster, cloud
         self.on_cluster = f" ON CLUSTER '{cluster}'" if cluster else ""
+        self.kinds: set[str] = set()  # of document, as far as this process knows: see Documents.has_had
+        self.kinds_known = False
         self._connect = connect
         self._idle: list[Client] = []
         self._cleanup = ExitStack()

@@ -19,12 +19,23 @@ class Documents:
         """Stores all of them or none. A value of None deletes its document."""
         if not documents:
             return
+        self._database.kinds.update(kind for kind, _ in documents)
         revision = self._database.next_revision()
         rows = (
             {"kind": kind, "key": key, "revision": revision, "deleted": int(body is None), "body": _dump(body)}
             for (kind, key), body in documents.items()
         )
         self._database.insert("documents", b"\n".join(map(orjson.dumps, rows)), "JSONEachRow")
+
+    def has_had(self, *kinds: str) -> bool:
+        """False only if there is no document of these kinds. The embedded store answers from memory."""
+        database = self._database
+        if not database.embedded:
+            return bool(database.rows(f"SELECT 1 FROM documents WHERE kind IN {literal(list(kinds))} LIMIT 1"))
+        if database.durable and not database.kinds_known:
+            database.kinds.update(kind for (kind,) in database.rows("SELECT DISTINCT kind FROM documents"))
+            database.kinds_known = True
+        return not database.kinds.isdisjoint(kinds)
 
     def get(self, kind: str, key: str) -> Any:
         """The document, or None."""

@@ -10,7 +10,6 @@ from truepath_analytics.alerts.records import NOTICE
 from truepath_analytics.jobs.crew import positions
 from truepath_analytics.jobs.leases import LEASE
 from truepath_analytics.runs.backlog import Backlog
-from truepath_analytics.runs.sealing import removed
 from truepath_collector.errors import StoreUnavailable
 from truepath_console.services import Services
 
@@ -65,7 +64,7 @@ def attach(app: FastAPI, services: Services) -> None:
         counts = "SELECT countIf(state != 'open'), countIf(state = 'open') FROM runs FINAL WHERE workflow != ''"
         scored, still_open = services.database.rows(counts)[0]
         return Status(
-            spans=spans - removed(services.database).spans,
+            spans=spans,
             spans_waiting=waiting,
             runs_scored=scored,
             runs_open=still_open,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Query
+from fastapi import Body, Depends, FastAPI, Query
 from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter
 
@@ -48,6 +48,11 @@ def attach(app: FastAPI, services: Services) -> None:
     def spans(selection: Selected) -> StreamingResponse:
         """OTLP protobuf requests, each after its length in four big-endian bytes."""
         return StreamingResponse(map(framed, source.export(selection)), media_type="application/octet-stream")
+
+    @app.post("/api/bulk/traces", tags=["bulk"])
+    def traces(ids: Annotated[list[str], Body(embed=True)]) -> dict[str, list[str]]:
+        """The trace ids of these runs, by which an import tells a repeat from another run of the same id."""
+        return {run_id: sorted(each.hex() for each in found) for run_id, found in source.stored_traces(ids).items()}
 
     @app.post("/api/rescore", tags=["bulk"], status_code=202)
     def rescore(selection: Selection) -> dict[str, int]:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -29,5 +30,5 @@ def import_(
     with open_source(None, server, data, conventions=table, masker=masker, create=True) as target:
         if (conventions or mask_fields or mask_patterns) and not isinstance(target, StoreSource):
             raise UserError("A running server applies its own conventions and masks: give those options to it.")
-        spans = load_files(target, files, read_options)
+        spans = load_files(target, files, replace(read_options, stored_traces=target.stored_traces))
     print(f"Imported {spans:,} span records into {target}.")

@@ -28,13 +28,16 @@ def restore(
         raise UserError("Restore into either --data or --clickhouse (TRUEPATH_CLICKHOUSE), not both.")
     with Database.at_url(clickhouse) if clickhouse else Database.in_folder(data or default_data()) as database:
         documents = Documents(database)
+
+        def scoring_for(worker: int, workers: int) -> ScoringJob:
+            return ScoringJob(database, Library.last_in_force(documents), worker=worker, workers=workers)
+
         if schema.version(database) not in (0, schema.RESTORING) and documents.all(LEASE):
             raise UserError(f"Workers have {database.place} in use. Restore into a new database.")
         with backup.restoring(database, file):
             documents.put(dict.fromkeys((LEASE, key) for key in documents.all(LEASE)))
-            library = Library.last_in_force(documents)
             # Any kind of store can go on from the position of a single worker.
-            Crew(database, 0, 1, lambda worker, of: ScoringJob(database, library, worker=worker, workers=of)).join()
+            Crew(database, 0, 1, scoring_for).join()
         source = StoreSource(database)
         runs, spans = sum(source.workflows().values()), source.count_spans()
     say(f"Restored {counted(runs, 'run')} and {counted(spans, 'span')} into {source}.")

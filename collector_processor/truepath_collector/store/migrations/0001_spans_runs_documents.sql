@@ -1,5 +1,6 @@
 -- Every span as it was sent, less secrets, beside the facts that the conventions read from it.
 -- Rows lie in the order of arrival, so a job's cost follows the new spans and not the history.
+-- Retention drops a day's partition at a time.
 CREATE TABLE IF NOT EXISTS spans (
     writer UInt32 COMMENT 'The collector that wrote the batch',
     batch UInt64 COMMENT 'Microseconds since 1970 at the commit; rises for each writer',
@@ -47,6 +48,7 @@ CREATE TABLE IF NOT EXISTS spans (
     part_count UInt32,
     form UInt64 COMMENT 'Hash of the facts that shape a run: equal for spans that differ only in ids, times and content'
 ) ENGINE = MergeTree
+PARTITION BY intDiv(batch, 86400000000)
 ORDER BY (writer, batch, unit, start_ns)
 SETTINGS index_granularity = 2048;
 
@@ -69,6 +71,7 @@ CREATE TABLE IF NOT EXISTS runs (
     settled UInt64 COMMENT 'The revision at which a live run first closed, else 0',
     worker UInt16 COMMENT 'The worker whose revision `settled` is',
     due UInt64 COMMENT 'When to look at the run again if no span comes, in microseconds since 1970, else 0',
+    first_batch UInt64 COMMENT 'Of its spans: once that has expired, the run is not put together again',
     imported Bool,
     start_ns UInt64,
     end_ns UInt64,
