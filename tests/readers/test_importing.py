@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.readers.building import benchmark_run, save
-from tests.support import cli, cli_json
+from tests.support import cli, cli_json, eventually
 
 
 def names(run):
@@ -62,12 +62,11 @@ def test_the_public_receipt_log(shared):
     assert (len(variants), max(variants.values()), len({name for each in variants for name in each})) == (116, 713, 27)
 
 
-@pytest.mark.xfail(reason="import does not yet ask the store which runs it holds")
 def test_importing_again_changes_nothing_and_another_files_run_stays_apart(tmp_path, server):
     first = save(tmp_path, [benchmark_run("auth", "debit", task="reused")], "first.json")
     other = save(tmp_path, [benchmark_run("debit", task="reused")], "other.json")
     for path in (first, other, first, other):
         cli("import", path, "--server", server.url, "--workflow", "reused-ids")
-    server.run("reused/3")
+    eventually(lambda: server.get("/api/bulk/workflows").get("reused-ids", 0) >= 2)
     runs = cli_json("runs", "--server", server.url, "--workflow", "reused-ids")["runs"]
     assert sorted(map(names, runs)) == [["auth", "debit"], ["debit"]]

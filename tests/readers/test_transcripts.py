@@ -123,6 +123,6 @@ def test_one_run_in_two_files_is_one_run_and_two_runs_with_one_id_are_two(tmp_pa
     assert (fields(runs["0/3"], "name"), fields(runs[renamed], "name")) == (["auth", "debit"], ["debit"])
     assert renamed in caplog.text
 
-    stored = {"0/3": [read_spans(first)[0].trace_id.hex()]}
+    stored = {"0/3": [read_spans(first)[0].trace_id]}
     assert list(read_runs(other, stored_traces=lambda ids: stored)) == [renamed]
     assert list(read_runs(first, stored_traces=lambda ids: stored)) == ["0/3"]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-StoredTraces = Callable[[Sequence[str]], Mapping[str, Collection[str]]]
+StoredTraces = Callable[[Sequence[str]], Mapping[str, Collection[bytes]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,5 +17,5 @@ class ReadOptions:
     time_format: str = ""
     # Of a table's times that name no zone.
     time_zone: str = "UTC"
-    # Given run ids, the trace ids (in hexadecimal) that the destination already holds for them.
+    # Given run ids, the trace ids that the destination already holds for them.
     stored_traces: StoredTraces | None = None

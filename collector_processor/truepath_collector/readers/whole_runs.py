@@ -83,7 +83,7 @@ class RunWriter:
         spans = request.resource_spans.add().scope_spans.add(scope={"name": _SCOPE}).spans
         for run in runs:
             if traces := stored.get(run.id):
-                taken = run.trace_id.hex() not in traces
+                taken = run.trace_id not in traces
             else:
                 taken = self._owners.setdefault(run.id, run.trace_id) != run.trace_id
             if taken:
