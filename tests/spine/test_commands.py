@@ -4,6 +4,7 @@ import gzip
 import json
 import socket
 from uuid import uuid4
+from xml.etree import ElementTree
 
 import pytest
 
@@ -107,6 +108,27 @@ def test_check_takes_the_templates_workflow_and_never_passes_on_nothing(tmp_path
     )
     plumbing = trace_file(tmp_path, Trace().span("GET /", 0, 1, parent=None))
     assert "no run to check" in cli("check", plumbing, "-t", template, status=2).stderr
+
+
+def test_thresholds_decide_the_exit_status_and_fill_the_ci_reports(tmp_path, template):
+    runs = trace_file(tmp_path, *(span for n in range(10) for span in Trace(f"<{n}>").payment(skip_risk=n == 0)))
+    junit, markdown = tmp_path / "out" / "gate.xml", tmp_path / "gate.md"
+    cli("check", runs, "-t", template, "--min-fidelity", 0.9, "--max-failing", 0.1)
+
+    cli("check", runs, "-t", template, "--min-fidelity", 0.95, "--junit", junit, "--markdown", markdown, status=1)
+
+    (failure,) = ElementTree.parse(junit).iter("failure")
+    assert "0.9267" in failure.get("message") and "Run <0>: missing:risk_check" in failure.text
+    assert "## Fidelity: fail" in markdown.read_text() and "| missing:risk_check | 9 | 1 |" in markdown.read_text()
+    template.write_text(PAYMENT_TEMPLATE.replace("id: risk_check,", "id: risk_check, severity: critical,"))
+    assert "critical rule missing:risk_check" in cli("check", runs, "-t", template, "--max-failing", 1, status=1).stdout
+
+
+def test_runs_that_cannot_be_decided_do_not_pass(tmp_path, template):
+    trace = Trace("r")
+    runs = trace_file(tmp_path, trace.step("auth", 1), trace.step("risk_check", 2), trace.step("debit", 3))
+
+    assert "No run could be decided" in cli("check", runs, "-t", template, status=3).stdout
 
 
 def rich_request():

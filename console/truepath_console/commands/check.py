@@ -1,9 +1,19 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from truepath_console import file_options, options
+
+_GATE = "Thresholds and reports"
+
+
+def _share(help: str) -> Any:
+    return typer.Option(metavar="0..1", min=0, max=1, help=help, rich_help_panel=_GATE)
+
+
+def _report(help: str) -> Any:
+    return typer.Option(metavar="FILE", help=help, rich_help_panel=_GATE)
 
 
 def check(
@@ -15,17 +25,22 @@ def check(
     version: options.Version = "",
     show: Annotated[int, typer.Option(metavar="N", min=0, help="How many runs to explain, worst first.")] = 20,
     as_json: options.Json = False,
+    min_fidelity: Annotated[float | None, _share("Hold the mean to this, instead of failing on any run.")] = None,
+    max_failing: Annotated[float | None, _share("The share of runs that may fail.")] = None,
+    max_unknown: Annotated[float | None, _share("The share of runs whose verdict may be unknown.")] = None,
+    junit: Annotated[Path | None, _report("Write JUnit XML.")] = None,
+    markdown: Annotated[Path | None, _report("Write a Markdown summary.")] = None,
     conventions: options.Conventions = None,
     columns: file_options.Columns = None,
     time_format: file_options.TimeFormat = "",
     time_zone: file_options.TimeZone = "UTC",
 ) -> None:
-    """Score runs against a template. Exits with 1 if any run fails."""
+    """Score runs against a template. Exits with 1 if any run fails, or a threshold is missed."""
     from truepath_analytics.fidelity import load_template
     from truepath_analytics.runs.table import Selection
     from truepath_collector.conventions import load_conventions
     from truepath_collector.errors import UserError
-    from truepath_console.reports import fidelity, terminal
+    from truepath_console.reports import fidelity, terminal, thresholds
     from truepath_console.sources import open_source, selection_for
 
     rules, table = load_template(template), load_conventions(conventions or ())
@@ -38,8 +53,13 @@ def check(
         raise UserError("There is no run to check: no span shows a workflow, an agent or a step that was asked for.")
     for warning in report.warnings:
         terminal.warn(warning)
+    limits = thresholds.Thresholds(min_fidelity=min_fidelity, max_failing=max_failing, max_unknown=max_unknown)
+    cases = thresholds.judge(report, limits)
+    thresholds.write_reports(report, cases, junit, markdown)
     if as_json:
-        terminal.print_json(fidelity.as_json(report))
+        terminal.print_json(fidelity.as_json(report) | {"checks": [case._asdict() for case in cases]})
     else:
         fidelity.print_report(report, show)
-    raise typer.Exit(1 if report.totals.overall.verdicts["fail"] else 0)
+        for case in cases if limits != thresholds.Thresholds() else [c for c in cases if c.status == "inconclusive"]:
+            terminal.say(f"{case.status.upper()}  {case.message}")
+    raise typer.Exit(thresholds.exit_status(cases))

@@ -18,7 +18,7 @@ from truepath_console.sources import Source
 @dataclass(frozen=True)
 class Checked:
     summary: RunSummary  # with this check's score
-    run: Run | None  # None if it is too large, or if it passed and its details were not asked for
+    run: Run | None  # None if it is too large to read
     score: Score | None
 
 
@@ -82,13 +82,19 @@ def print_report(report: FidelityReport, most: int) -> None:
             table = ((name, each.runs, each.verdicts["fail"], each.mean_fidelity) for name, each in groups.items())
             print_table((label, "runs", "fail", "mean fidelity"), table)
             say()
-    overall = report.totals.overall
+    for line in closing_lines(report):
+        say(line)
+
+
+def closing_lines(report: FidelityReport) -> list[str]:
+    overall, template = report.totals.overall, report.template
     verdicts = ", ".join(f"{runs:,} {verdict}" for verdict, runs in overall.verdicts.items())
     mean = "unknown" if overall.mean_fidelity is None else f"{overall.mean_fidelity:.4f}"
-    say(f"{report.template.name} (template {report.template.version}): {counted(overall.runs, 'run')}, {verdicts}.")
-    say(f"Mean fidelity {mean}.")
+    runs = counted(overall.runs, "run")
+    lines = [f"{template.name} (template {template.version}): {runs}, {verdicts}. Mean fidelity {mean}."]
     if overall.succeeded_but_failed:
-        say(f"{counted(overall.succeeded_but_failed, 'run')} succeeded while breaking the process.")
+        lines.append(f"{counted(overall.succeeded_but_failed, 'run')} succeeded while breaking the process.")
+    return lines
 
 
 def _print_run(checked: Checked) -> None:
