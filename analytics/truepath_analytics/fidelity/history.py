@@ -71,7 +71,7 @@ class History:
         self._own_texts: tuple[list[str], list[str]] = ([], [])
         self.arguments, self.results = texts or self._own_texts
         self._labels: Labels = {}
-        self._hosts: set[str] = set()
+        self._hosts: dict[str, set[str]] = {}  # by step
         self._untested: dict[str, dict[Entry, None]] = {}  # for each `when`, the calls that it has yet to see
         self._doubts: dict[str, Gap] = {}
         self._settled: dict[int, tuple[Entry, int]] = {}
@@ -109,7 +109,7 @@ class History:
             if call.kind is Kind.HANDOFF and not call.ok:
                 add("unclaimed", entry)
         for step in entry.steps:
-            self._hosts.add(call.host)
+            self._hosts.setdefault(step, set()).add(call.host)
             add((step, "tried"), entry)
             if call.ok:
                 add((step, "done"), entry)
@@ -162,13 +162,15 @@ class History:
         for handoff in self.shelves.all("unclaimed"):
             if precedes(handoff.call, entry.call) is not False:
                 return Gap("unknown", f"the hand-off to {handoff.call.name or 'a later part'} has not reported yet")
+            if handoff.position > entry.position:
+                break
         return None
 
     def before(self, step: str, entry: Entry | None, match: Match) -> Before:
         """The latest successful, matching call of a step that precedes this call, or the run's end."""
         latest, doubted, doubt = None, -1, self.unseen(step)
         for entries, sure in self.shelves.find((step, "done"), match):
-            for candidate, ordered in self._preceding(entries, entry):
+            for candidate, ordered in self._preceding(step, entries, entry):
                 if sure and ordered:
                     latest = candidate if latest is None or candidate.position > latest.position else latest
                     break
@@ -178,13 +180,13 @@ class History:
                     break
         return Before(latest, None if latest and latest.position > doubted else doubt)
 
-    def _preceding(self, entries: Sequence[Entry], entry: Entry | None) -> Iterator[tuple[Entry, bool]]:
+    def _preceding(self, step: str, entries: Sequence[Entry], entry: Entry | None) -> Iterator[tuple[Entry, bool]]:
         """Latest first, the calls that precede this one (True) or may (False)."""
         if entry is None:
             yield from ((candidate, True) for candidate in reversed(entries))
             return
         count, call = count_before(entries, entry.position), entry.call
-        if len(self._hosts) > 1:
+        if call.host and count < len(entries) and self._hosts[step] != {call.host}:
             for index in range(count, len(entries)):
                 candidate = entries[index]
                 order = precedes(candidate.call, call)
@@ -238,11 +240,12 @@ class History:
         if doubt := self.before(path.root, entry, match).doubt:
             return constant(doubt)
         found = self.shelves.find((path.root, "done"), match)
-        if any(next(self._preceding(entries, entry), None) for entries, sure in found if not sure):
+        if any(next(self._preceding(path.root, entries, entry), None) for entries, sure in found if not sure):
             return constant(UNMATCHED)
         if path.mode == "size" and len(path.keys) == 1:
             return constant(sum(self._count(entries, entry) for entries, sure in found if sure) + bool(itself))
-        calls = [call for entries, sure in found if sure for call, order in self._preceding(entries, entry) if order]
+        matching = (entries for entries, sure in found if sure)
+        calls = [call for entries in matching for call, order in self._preceding(path.root, entries, entry) if order]
         calls.sort(key=position_of)
         bound += calls
         return read_calls(path, [*calls, itself] if itself else calls)
