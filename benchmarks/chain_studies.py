@@ -149,7 +149,7 @@ def coverage(rng, scale):
         ("125 tasks of differing difficulty", None, 500, {"tasks": 125}),
     ):
         hits = []
-        for repetition in range(scale(400 if make else 700)):
+        for repetition in range(scale(400)):
             chain = make() if make else list(SEVEN.values())[repetition % len(SEVEN)]
             hits.append(_covered(chain, runs, rng, repetition, **options))
         shares = np.nanmean(hits, 0)

@@ -21,6 +21,7 @@ _WORK_AT_ONCE = 2.0
 _LATE_WRITES = 60_000_000  # microseconds by which another worker's rows may trail the newest seen
 
 Document = dict[str, Any]
+Subject = tuple[str, str]  # workflow, version
 
 
 def key_of(workflow: str, version: str = "") -> str:
@@ -29,34 +30,35 @@ def key_of(workflow: str, version: str = "") -> str:
 
 
 class StatisticsJob:
-    def __init__(self, runs: RunTable, documents: Documents, runs_written: Callable[[], int]) -> None:
-        self._runs, self._documents, self._runs_written = runs, documents, runs_written
-        self._written: int | None = None
-        self._revisions: dict[tuple[str, str], int] | None = None  # the newest row behind each stored report
-        self._stale: dict[tuple[str, str], int] = {}  # the longest-waiting first
+    def __init__(self, runs: RunTable, documents: Documents, changes: Callable[[], int]) -> None:
+        """While `changes` gives the same number, the store is left alone."""
+        self._runs, self._documents, self._changes = runs, documents, changes
+        self._seen: int | None = None
+        self._revisions: dict[Subject, int] = {}  # the newest row behind each stored report
+        self._stale: dict[Subject, int] = {}  # the longest-waiting first
         self._rest_until = 0.0
 
     def run(self) -> None:
         if time.monotonic() < self._rest_until:
             return
-        if self._revisions is None:
-            stored = self._documents.all(HEADLINES).values()
-            self._revisions = {(each["workflow"], each["version"]): each["revision"] for each in stored}
-        if (written := self._runs_written()) != self._written:
-            self._find_stale(self._revisions)
-            self._written = written
+        if (changes := self._changes()) != self._seen:
+            self._find_stale()
+            self._seen = changes
         began, used = time.monotonic(), time.thread_time()
         while self._stale and time.monotonic() - began < _WORK_AT_ONCE:
             subject = next(iter(self._stale))
             # It goes to the back first, so that a report that keeps failing holds up no other.
             self._stale[subject] = self._stale.pop(subject)
-            for done in self._report(*subject):
-                self._revisions[done] = self._stale.pop(done)
+            self._report(*subject)
         # Small reports earn no rest, so that a new server shows its first runs at once.
         self._rest_until = time.monotonic() + _REST * max(0.0, time.thread_time() - used - 0.25)
 
-    def _find_stale(self, revisions: dict[tuple[str, str], int]) -> None:
-        since = 0 if self._written is None else max(revisions.values(), default=0) - _LATE_WRITES
+    def _find_stale(self) -> None:
+        stored = self._documents.all(HEADLINES).values()
+        revisions = {(each["workflow"], each["version"]): each["revision"] for each in stored}
+        # Removing runs deletes the reports that quote them, so a report that has gone calls for a look at all runs.
+        everything = self._seen is None or not self._revisions.keys() <= revisions.keys()
+        since = 0 if everything else max(revisions.values(), default=0) - _LATE_WRITES
         changed = self._runs.database.rows(
             f"SELECT workflow, version, max(revision) FROM runs WHERE revision > {max(since, 0):d} AND workflow != '' "
             "GROUP BY workflow, version ORDER BY max(end_ns) DESC"
@@ -65,9 +67,9 @@ class StatisticsJob:
             for subject in (workflow, ""), (workflow, version):
                 if revision > self._stale.get(subject, revisions.get(subject, 0)):
                     self._stale[subject] = revision
+        self._revisions = revisions
 
-    def _report(self, workflow: str, version: str) -> list[tuple[str, str]]:
-        """Stores the reports, and returns the subjects that they serve."""
+    def _report(self, workflow: str, version: str) -> None:
         runs = self._runs.summaries(Selection(workflow=workflow, version=version), WINDOW)
         subjects, versions = [(workflow, version)], {run.version for run in runs}
         if not version and len(versions) == 1 and (only := versions.pop()) and (workflow, only) in self._stale:
@@ -80,7 +82,10 @@ class StatisticsJob:
             for kind, body in (RELIABILITY, reliability), (CONSISTENCY, consistency), (HEADLINES, headline):
                 documents[kind, key_of(*subject)] = about | body if runs else None
         self._documents.put(documents)
-        return subjects
+        for subject in subjects:
+            revision = self._stale.pop(subject)
+            if runs:
+                self._revisions[subject] = revision
 
     def _reliability(self, runs: Sequence[RunSummary]) -> Document:
         from truepath_analytics.observations import as_json, reliability_of  # kept out of the server's start-up

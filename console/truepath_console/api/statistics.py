@@ -17,7 +17,7 @@ _DOCUMENTED: dict[str, Any] = {"tags": ["statistics"], "responses": {404: {"desc
 
 
 def attach(app: FastAPI, services: Services) -> None:
-    job = StatisticsJob(services.runs, services.documents, lambda: services.scoring.runs_written)
+    job = StatisticsJob(services.runs, services.documents, services.changes)
     services.scheduler.every(INTERVAL, "statistics", job.run)
 
     def stored(kind: str, workflow: str, version: str) -> dict[str, Any]:
