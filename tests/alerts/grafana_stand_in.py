@@ -89,7 +89,7 @@ class GrafanaStandIn(HttpStandIn):
         require(folder in self.folders, 400, "folder not found")
         version = self.dashboards.get(dashboard["uid"], {}).get("dashboard", {}).get("version", 0)
         require(body.get("overwrite") or dashboard.get("version", 0) == version, 412, "version-mismatch")
-        saved = dashboard | {"id": 9, "version": version + 1}
+        saved = dashboard | {"id": 9, "version": version + 1, "schemaVersion": 42}
         self.dashboards[dashboard["uid"]] = {"dashboard": saved, "meta": {"folderUid": folder}}
         return {"status": "success"}
 

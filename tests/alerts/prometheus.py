@@ -24,7 +24,7 @@ class Prometheus:
         rules = [{"alert": name, "expr": expr} for name, expr in (alerts or {}).items()]
         (folder / "rules.yaml").write_text(json.dumps({"groups": [{"name": "truepath", "rules": rules}]}))
         config = {
-            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+            "global": {"scrape_interval": "1s", "evaluation_interval": "500ms"},
             "rule_files": ["rules.yaml"],
             "scrape_configs": [{"job_name": "truepath", "static_configs": [{"targets": [target]}]}] if target else [],
         }
@@ -56,9 +56,9 @@ class Prometheus:
         with suppress(httpx.TransportError):
             return self._http.get("/-/ready").is_success
 
-    def query(self, expr, by=None):
+    def query(self, expr, by=None, at=None):
         """Each series' value, keyed by the labels `by`, or else by all its labels in the order of their names."""
-        answer = self._http.post("/api/v1/query", data={"query": expr}).json()
+        answer = self._http.post("/api/v1/query", data={"query": expr} | ({"time": at} if at else {})).json()
         assert answer["status"] == "success", (expr, answer)
         return {
             tuple(each["metric"].get(name, "") for name in by or sorted(each["metric"])): float(each["value"][1])

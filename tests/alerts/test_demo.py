@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import partial
 from importlib.resources import files
 from statistics import mean
 
@@ -77,18 +78,16 @@ def check_dashboards(prometheus, server, incident):
 
     def caught_up():
         runs = [run for run in server.get("/api/runs", limit=1000)["runs"] if run["state"] == "closed"]
-        counted = prometheus.query("sum(truepath_runs_total)") == {(): len(runs)}
-        return (
-            counted
-            and prometheus.query("truepath_unknown_threshold")
-            and prometheus.query("truepath_pass_hat_k")
-            and runs
-        )
+        # All queries look at one good sample: on a busy machine the next scrape may time out.
+        at = prometheus.query("max(timestamp(truepath_unknown_threshold))").get(())
+        counted = at and prometheus.query("sum(truepath_runs_total)", at=at) == {(): len(runs)}
+        return counted and prometheus.query("truepath_reproducibility", at=at) and (runs, at)
 
-    runs = eventually(caught_up, every=0.3)
+    runs, at = eventually(caught_up, every=0.3)
+    query = partial(prometheus.query, at=at)
     pages = dashboards(Setup(prometheus="p"))
     panels = {
-        panel["title"]: [prometheus.query(expand(target["expr"])) for target in panel["targets"]]
+        panel["title"]: [query(expand(target["expr"])) for target in panel["targets"]]
         for page in pages
         for panel in page["panels"]
     }
@@ -143,8 +142,8 @@ def check_dashboards(prometheus, server, incident):
         "Losses and refusals": [{(): 0}, {("deferred",): 0, ("invalid",): 0}],
         "Unknown verdicts": [of_flow(near(outcomes["unknown"] / len(runs)))],
     }
-    assert prometheus.query(expand(pages[0]["annotations"]["list"][0]["expr"])) == panels["Incidents"][0]
-    assert {rule.name: list(prometheus.query(rule.expr).values()) for rule in RULES} == {
+    assert query(expand(pages[0]["annotations"]["list"][0]["expr"])) == panels["Incidents"][0]
+    assert {rule.name: list(query(rule.expr).values()) for rule in RULES} == {
         "drop": [1],
         "critical": [],
         "silence": [],

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -36,7 +37,8 @@ def test_one_bad_release_is_one_incident_however_many_alarms_fire(critical):
 def test_a_few_dozen_runs_below_the_objective_alert(broken, objective):
     feed = Feed(objective=objective).send(every(2, 24, broken))
     assert (feed.incident.cause.rule, feed.incident.cause.agent) == broken[0][:2]
-    assert f"the objective is {objective:g}" in compose("opened", [feed.incident], "").body
+    assert re.search(f"the objective(,| is) {objective:g}\\.", body := compose("opened", [feed.incident], "").body)
+    assert body.count("Mean fidelity was") == 1
 
 
 def test_traffic_above_its_objective_is_quiet_from_the_first_run():

@@ -1,6 +1,7 @@
 """The alert job, the API, the commands and the metrics, on a real store."""
 
 import random
+import re
 import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
@@ -240,7 +241,7 @@ def test_a_few_dozen_runs_alert_and_the_commands_act_on_it(tmp_path):
         server.http.post("/api/alerts/mute", json={"workflow": FLOW, "seconds": 0}).raise_for_status()
         (message,) = eventually(lambda: hook.messages)
         assert "skips risk_check in release 7" in message["title"]
-        assert "the objective is 0.95" in message["message"]
+        assert re.search("the objective(,| is) 0.95", message["message"])
 
         cli("alerts", "ack", incident["id"], *at)
         assert server.get(f"/api/incidents/{incident['id']}")["acknowledged_at"]

@@ -1,4 +1,4 @@
-"""Newly closed runs, read at a fraction of the cost of whole summaries: most runs differ only in their ids and times."""
+"""Newly closed runs, read far more cheaply than whole summaries: most runs differ only in their ids and times."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast

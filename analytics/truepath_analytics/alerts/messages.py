@@ -51,7 +51,12 @@ def title(incident: Incident) -> str:
 def summary(incident: Incident) -> str:
     alarm, cause = incident.lead, incident.cause
     sentences = [_finding(alarm)]
-    sentences += [_finding(other) for other in incident.alarms if other is not alarm and other.kind == "threshold"]
+    for other in incident.alarms:
+        if other is not alarm and other.kind == "threshold":
+            repeats = other.measure == alarm.measure
+            sentences.append(
+                f"That is below the objective, {_figures(other)['threshold']:g}." if repeats else _finding(other)
+            )
     if cause.rule and alarm.measure == "unknown":
         sentences.append(f"Most often, {plain(cause.rule)} cannot be judged.")
     elif cause.rule:

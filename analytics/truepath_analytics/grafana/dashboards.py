@@ -136,7 +136,8 @@ def _dashboard(setup: Setup, name: str, title: str, panels: list[Json], by_workf
         "allValue": ".*",
         "current": {"text": "All", "value": "$__all"},
     }
-    open_now = f"max_over_time({Queries(_CHOSEN if by_workflow else '', '').series(m.INCIDENT)}[$__interval])"
+    incident = Queries(_CHOSEN if by_workflow else "", "").series(m.INCIDENT)
+    open_now = f"{incident} or max_over_time({incident}[$__interval])"  # the second finds short ones in a long range
     incidents = {
         "name": "Incidents",
         "datasource": source,

@@ -71,7 +71,8 @@ class Grafana:
         stored = self._connection.get(f"/api/dashboards/uid/{dashboard['uid']}")
         if stored and MANAGED_TAG not in stored["dashboard"].get("tags", ()):
             raise not_ours("dashboard with the uid", dashboard["uid"])
-        if stored and holds(stored["dashboard"], dashboard):
+        # Grafana may raise the schema version of what it stores.
+        if stored and holds(stored["dashboard"] | {"schemaVersion": dashboard["schemaVersion"]}, dashboard):
             return "unchanged"
         # `overwrite` would also replace somebody's dashboard of the same title, so the stored version goes instead.
         version = {"version": stored["dashboard"].get("version")} if stored else {}

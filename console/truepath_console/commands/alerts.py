@@ -38,7 +38,7 @@ def list_(
             incidents = source.json("GET", "/api/incidents", params={"state": state, "workflow": workflow})
         else:
             assert isinstance(source, StoreSource)
-            book = IncidentBook(Documents(source._database))
+            book = IncidentBook(Documents(source.database))
             incidents = book.views(
                 [each for each in book.incidents(state) if workflow in ("", each.workflow)], time.time()
             )
