@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,6 +53,7 @@ class Span(trace.NonRecordingSpan):
     captures_result = False
     foreign: Any = None  # the other library's span that this one stands for
     opener: object = None
+    _private_error = 0
     _presented: trace.SpanContext | None = None
 
     def __init__(self, operation: str, name: str, outer: "Span | None") -> None:
@@ -135,10 +137,12 @@ class Span(trace.NonRecordingSpan):
         if names & _PAUSES:
             self.outcome = wire.PAUSED
         elif not names & _NOT_ERRORS and not (isinstance(error, SystemExit) and not error.code):
-            try:
-                message = to_text(str(error), 4096) if self.captures_result else ""
-            except Exception:
-                message = ""
+            message = ""
+            if self.captures_result and self._private_error != id(error):
+                with suppress(Exception):
+                    message = to_text(str(error), 4096)
+            elif self.outer:  # What a step keeps to itself must not surface in the spans that the error goes on to.
+                self.outer._private_error = id(error)
             self.error = (type(error).__qualname__, message)
 
     def closing_note(self) -> "Span":

@@ -55,7 +55,10 @@ _SHAPES = (
     (r"eyj[\w-]{10}", r"(?:(?<![\w-])|(?<=\\[nrt]))eyJ[\w-]{10,}+\.[\w-]++\.[\w-]*+"),  # JSON Web Tokens
     (r"bearer [\w.~+/-]{8}", r"((?i:bearer) )(?=[\w.~+/-]{0,200}[0-9]|[\w.~+/-]{20})[\w.~+/-]{8,}+=*+"),
     (r"basic [a-z0-9+/]{12}", r"(Basic )(?=[A-Za-z+/]{1,200}[0-9A-Z=])(?![A-Za-z][a-z]++\b(?!=))[\w+/]{12,}+=*+"),
-    (r"://[^\s/:]*:[^\s/]+@", r"(://[^\s/:]{0,256}+:)(?!\d++[?#])[^\s/]{1,256}(?=@)"),  # The password in a URL
+    (
+        r"://[^\s/:]*:[^\s/]+@",
+        r"(://(?:\[[\w:.]{1,64}+\]|[^\s/:\[]){0,256}+:)(?!\d++[?#])[^\s/]{1,256}(?=@)",
+    ),  # The password in a URL
 )
 
 _CARD_HINT = r"[0-9]{4}(?:[0-9]{10}|[ .-][0-9]{4}[ .-][0-9]{4}[ .-][0-9]{4}|[ .-][0-9]{6}[ .-][0-9]{4})"
@@ -119,7 +122,7 @@ class Masker:
 
         names = [name.replace("_?", "[-_. ]?") for name in (*_FIELDS, *extra)]
         self._assignment = re.compile(
-            rf"""(?i:{"|".join(names)})(?:\\{{0,7}}+["'])?+\]?+"""
+            rf"""(?:{"|".join(names)})(?:\\{{0,7}}+["'])?+\]?+"""
             r"(?:[ \t]{0,8}+(?:=>|[:=]=?)[ \t]{0,8}+|(?P<tag>>)|(?P<prose> is:? | was | ))"
         )
         # Every branch starts with a literal, which lets `re` skip most of a text.
@@ -203,11 +206,12 @@ class Masker:
     def _mask_assignments(self, text: str) -> str:
         """Masks the value in `password=x`, `'password': 'x'` and "my password is x1"."""
         edits: list[tuple[int, int, str]] = []
-        position = 0
-        while match := self._assignment.search(text, position):
+        # Searching lowered text is far quicker than ignoring case. Only "İ" would change its length.
+        position, lowered = 0, text.replace("İ", "i").lower()
+        while match := self._assignment.search(lowered, position):
             position = match.end()
             before = _KEY_BEFORE.match(text[max(0, match.start() - 40) : match.start()][::-1])
-            key = ((before[0][::-1] if before else "") + match[0]).removesuffix(match["prose"] or "")
+            key = text[match.start() - (before.end() if before else 0) : position - len(match["prose"] or "")]
             key = key.rstrip("\\\"'] \t:=>")
             if not self.is_secret_field(key):
                 continue

@@ -7,6 +7,7 @@ import uuid
 from decimal import Decimal
 from pathlib import Path
 
+import attrs
 import httpx
 import numpy
 import pydantic
@@ -63,6 +64,7 @@ class Hostile:
         (pydantic.RootModel[list[int]]([1]), [1]),
         (pydantic.HttpUrl("https://shop.example/a"), "https://shop.example/a"),
         (Node("a", Node("b")), {"name": "a", "next": {"name": "b", "next": None}}),
+        (attrs.make_class("Pair", {"a": attrs.field(), "b": attrs.field(repr=False)})(1, 2), {"a": 1, "b": MASKED}),
         (collections.namedtuple("Point", "x y")(1, 2), {"x": 1, "y": 2}),
         ((1, {2}, collections.deque([3])), [1, [2], [3]]),
         ({1: "a", None: "b", (1, 2): "c", Currency.EUR: "d"}, {"1": "a", "null": "b", "[1,2]": "c", "eur": "d"}),
@@ -184,6 +186,12 @@ def test_with_capture_off_no_content_leaves(sent):
         with truepath.step("debit", arguments={"a": "private"}):
             raise ValueError("private")
     assert b"private" not in b"".join(sent.requests) and not one(sent.spans, "debit").ok
+
+
+def test_an_uncaptured_step_s_error_message_is_kept_from_the_spans_around_it(sent):
+    with pytest.raises(ValueError), truepath.run("payment"), truepath.agent("a"), truepath.step("x", capture=False):
+        raise ValueError("private")
+    assert b"private" not in b"".join(sent.requests) and not any(span.ok for span in sent.spans)
 
 
 values = st.recursive(

@@ -124,6 +124,35 @@ def test_a_framework_s_context_is_no_argument(sent):
     assert list(arguments(sent.spans[0])) == ["order_id"]
 
 
+def test_a_pydantic_ai_approval_pauses_the_run(server, sent):
+    from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, DeferredToolResults, RunContext
+    from pydantic_ai.capabilities import Instrumentation
+    from pydantic_ai.models.instrumented import InstrumentationSettings
+    from pydantic_ai.models.test import TestModel
+
+    def debit(context):
+        if not context.tool_call_approved:
+            raise ApprovalRequired
+        return "paid"
+
+    debit.__annotations__ = {"context": RunContext[None], "return": str}
+    tracing = Instrumentation(InstrumentationSettings(tracer_provider=truepath.tracer_provider()))
+    options = {"output_type": [str, DeferredToolRequests], "capabilities": [tracing]}
+    agent = Agent(TestModel(), tools=[truepath.step(debit)], **options)
+    with truepath.run("standard_payment") as run:
+        auth(Order(id="o-1"))
+        asyncio.run(risk_check("o-1"))
+        asked = asyncio.run(agent.run("Pay"))
+        carrier = run.pause()
+    with truepath.resume(carrier):
+        approved = DeferredToolResults(approvals={call.tool_call_id: True for call in asked.output.approvals})
+        asyncio.run(agent.run(message_history=asked.all_messages(), deferred_tool_results=approved))
+    assert adds_up(sent.spans)
+    stored = server.run(run.id, until=lambda run: run["state"] == "closed")
+    assert [(step["name"], step["ok"]) for step in stored["steps"]] == [(tool.__name__, True) for tool in TOOLS]
+    assert (stored["verdict"], stored["outcome"]) == ("pass", "success")
+
+
 def test_openai_agents(server, sent):
     from agents import Agent, Runner, function_tool
     from agents.testing import ScriptedModel, assistant_message, function_call

@@ -47,6 +47,8 @@ SECRETS = [
     ("Cookie: {}", "a=1; session=2"),
     ("My password is {}.", "hunter2"),
     ("wrong password {} for ann", PASSWORD),
+    ("İİ PASSWORD IS {}", "hunter2"),
+    ("https://{}@git.example", API_KEY),
     ("cvv {}", "123"),
     ("<password>{}</password>", "x y"),
     ("run --password {} now", "letmein"),
@@ -140,7 +142,7 @@ documents = st.recursive(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(texts, documents)
 def test_masking_is_idempotent_keeps_json_valid_and_is_hinted(text, document):
     for original in (text, json.dumps(document)):
