@@ -60,9 +60,9 @@ def attach(app: FastAPI, services: Services) -> None:
         return StreamingResponse(rows, media_type="text/csv", headers=attachment("runs.csv"))
 
     @app.get("/api/runs/{run_id:path}", tags=["runs"], responses={404: {"description": "No such run"}})
-    def run(run_id: str) -> dict[str, Any]:
-        """The same as an entry of `truepath check --json`."""
-        if (found := explain(services, run_id)) is None:
+    def run(run_id: str, id: str = "") -> dict[str, Any]:
+        """The same as an entry of `truepath check --json`. For an id that no path can hold, use `/api/runs/?id=`."""
+        if (found := explain(services, run_id or id)) is None:
             raise HTTPException(404, "No run has this id.")
         full = found.assembly.run if found.assembly else None
         return run_entry(found.summary, full) | score_entry(full, found.score)

@@ -20,7 +20,9 @@ def drawings(report: Json, what_if: Json | None) -> dict[str, Any]:
     observed, trusted = report["observed"]["curve"], report["curve_source"] != "observed"
     curves = [("Model" if trusted else "Observed", "main", report["curve"])]
     curves.append(
-        ("Observed", "second", observed) if trusted else ("Chain, not certified", "second", report["model_curve"])
+        ("Observed", "second", observed)
+        if trusted
+        else ("Chain, not certified", "second", report["chain"]["band"]["curve"])
     )
     if what_if:
         curves.append(("Chain, after the change", "third", what_if["curve"]))

@@ -1,10 +1,12 @@
 """Reports as single files, made of the pages' own parts: `--html` on `check` and `reliability`."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from truepath_analytics.fidelity import Scorer
+from truepath_analytics.runs.summary import RunSummary
 from truepath_collector.errors import InputError
 from truepath_console.pages.chain import drawings
 from truepath_console.pages.drawing.timeline import timeline
@@ -16,6 +18,7 @@ from truepath_console.pages.story import Row, Story, tell
 from truepath_console.reports.fidelity import FidelityReport
 
 if TYPE_CHECKING:
+    from truepath_analytics.observations import Success
     from truepath_analytics.reliability import Reliability
 
 RUNS_LISTED = 500
@@ -45,12 +48,18 @@ def write_check(path: Path, report: FidelityReport, most: int = 20) -> None:
     _write(path, page)
 
 
-def write_reliability(path: Path, result: "Reliability", about: str) -> None:
-    """`about` says which runs these are."""
+def write_reliability(path: Path, result: "Reliability", runs: Sequence[RunSummary], success: "Success") -> None:
     from truepath_analytics.observations import as_json
 
     report = as_json(result)
-    values = {"made": time.time_ns(), "about": about, "report": report, "what_if": report["what_if"]}
+    about = {name: sorted({getattr(run, name) for run in runs} - {""}) for name in ("workflow", "version", "model")}
+    values = {
+        "made": time.time_ns(),
+        "about": about,
+        "success": success,
+        "report": report,
+        "what_if": report["what_if"],
+    }
     _write(path, render_file("reliability_file.html", FileLinks({}), **values, **drawings(report, report["what_if"])))
 
 

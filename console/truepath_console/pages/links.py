@@ -22,11 +22,11 @@ class Links:
         given = {name: value for name, value in query.items() if value}
         return self.root + path + (f"?{urlencode(given, errors='replace')}" if given else "")
 
-    def run(self, run_id: str, **query: object) -> str:
+    def run(self, run_id: str, under: str = "runs/", **query: object) -> str:
         # A browser resolves dots in a path, even escaped ones, and routes do not match a line break.
         if run_id in (".", "..") or "\n" in run_id:
-            return self.page("runs/", id=run_id, **query)
-        return self.page(f"runs/{quote(run_id, safe='', errors='replace')}", **query)
+            return self.page(under, id=run_id, **query)
+        return self.page(under + quote(run_id, safe="", errors="replace"), **query)
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,9 @@ def attach(router: APIRouter, services: Services) -> None:
             "incident.html",
             workflow=workflow,
             incident=view,
-            chart=trend_chart(trend[workflow], template and template.objective, [(onset, end)]) if trend else None,
+            chart=trend_chart(trend[workflow], template.objective if template else None, [(onset, end)])
+            if trend
+            else None,
             runs=[] if view["kind"] == "no_data" else list_runs(database, behind, "newest", EXAMPLES),
             scope={"workflow": workflow} | scope,
         )

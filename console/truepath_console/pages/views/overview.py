@@ -59,7 +59,7 @@ def attach(router: APIRouter, services: Services) -> None:
             asked_range=range,
             trend=trend,
             scope={"workflow": workflow, "since": time_text(window.since_ns) if window.range != "all" else ""},
-            chart=trend_chart(trend, template and template.objective, stretches(views, workflow)),
+            chart=trend_chart(trend, template.objective if template else None, stretches(views, workflow)),
             totals=added_up,
             ranking=ranking(weighted, added_up, template),
             incidents=views[:MOST_INCIDENTS],
