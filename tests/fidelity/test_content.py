@@ -113,7 +113,8 @@ def test_the_templates_own_error_is_shown():
     assert "could not be evaluated: No matching overloads found : _>_(string, int64)" in result.unknown[0].reason
 
 
-SCHEMA = "{additionalProperties: true, required: [n], properties: {n: {type: number}, note: {type: string}, l: {items: {minimum: 0}}}}"
+FIELDS = "{n: {type: number}, note: {type: string}, l: {items: {minimum: 0}}}"
+SCHEMA = f"{{additionalProperties: true, required: [n], properties: {FIELDS}}}"
 
 
 @pytest.mark.parametrize(

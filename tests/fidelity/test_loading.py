@@ -56,6 +56,8 @@ def parsed(body):
         ("steps:\n- id: a\n  python: os.system", 5, "no Python rule 'os.system' is registered"),
         ("steps:\n- {id: a, message: user, match: b}", 4, "cannot have 'match'"),
         ("steps:\n- id: a\n  must_follow: [b\n- id: b", 5, "not valid YAML"),
+        ("steps:\n- id:\xa0a\n  mandatory: true", 4, "no-break space"),
+        ("steps:\n- id: AUTH\n- {id: b, must_follow: auth}", 5, "did you mean 'AUTH'?"),
         ("steps:\n- id: a\n\tmandatory: true", 5, "tab"),
         ("steps: !!python/object/apply:os.getcwd []", 3, "tag"),
         ("steps: &loop [*loop]", 3, "alias contains itself"),

@@ -1,6 +1,7 @@
 """`when`, `per`, excusals, blame for a missing step, races, and runs that are not whole."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 
@@ -233,3 +234,10 @@ def test_causality_beats_clocks():
     ]
 
     assert scorer_of(PAYMENT).score(Run("r", calls=calls)).verdict == "pass"
+
+
+@pytest.mark.parametrize("calls", list(permutations([call("auth"), PASS, call("debit")])))
+def test_instants_that_a_coarse_clock_cannot_tell_apart_keep_any_order(calls):
+    template = PAYMENT + "  - {id: first, match: debit, precondition: size(auth.calls) == 1 && size(debit.calls) == 0}"
+
+    assert scorer_of(template).score(Run("r", calls=list(calls))).verdict == "pass"

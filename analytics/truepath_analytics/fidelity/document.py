@@ -89,6 +89,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> tuple[int | None, s
     cause = f"not valid YAML: {', '.join(filter(None, (error.context, error.problem)))}"
     if "'\\t'" in cause:
         cause = "not valid YAML: it has a tab; indent with spaces"
+    elif mark and (blank := text.find("\xa0")) >= 0 and text.count("\n", 0, blank) <= mark.line:
+        return text.count("\n", 0, blank) + 1, "not valid YAML: it has a no-break space; use a plain one"
     elif "mapping values are not allowed" in cause:
         cause += "; check the indentation, and put text that holds ': ' in quotes"
     return (min(mark.line + 1, len(text.splitlines())) if mark else None), cause

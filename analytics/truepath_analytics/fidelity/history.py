@@ -4,6 +4,7 @@ The scorer adds a whole run and then checks each call. A guard adds a call that 
 either removes it or updates it when it ends. Either way a question costs the same however long the run is.
 """
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -185,7 +186,7 @@ class History:
         if entry is None:
             yield from ((candidate, True) for candidate in reversed(entries))
             return
-        count, call = count_before(entries, entry.position), entry.call
+        count, call = _count_up_to(entries, entry), entry.call
         if call.host and count < len(entries) and self._hosts[step] != {call.host}:
             for index in range(count, len(entries)):
                 candidate = entries[index]
@@ -254,7 +255,7 @@ class History:
         """How many of these precede a call: all that began earlier, but for those still running."""
         if entry is None:
             return len(entries)
-        earlier = count_before(entries, entry.position)
+        earlier = _count_up_to(entries, entry)
         # Calls are asked about in order, so one that had ended by an earlier question need not be tested again.
         last, settled = self._settled.get(id(entries), (entry, 0))
         if last is not entry and not _began_by(last, entry):
@@ -298,6 +299,14 @@ def holds(truth: Truth) -> Truth:
 
 def any_sure(found: Found) -> bool:
     return any(sure for _, sure in found)
+
+
+def _count_up_to(entries: Sequence[Entry], entry: Entry) -> int:
+    """How many are listed before a call, or tie with it: instants of a coarse clock precede each other both ways."""
+    count, call = count_before(entries, entry.position), entry.call
+    if call.start != call.end or count == len(entries):
+        return count
+    return bisect_left(entries, True, count, key=lambda each: each is not entry and not precedes(each.call, call))
 
 
 def _has_result(call: Call) -> bool:

@@ -21,8 +21,9 @@ _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operat
 
 def suggest(name: str, known: Collection[str]) -> str:
     """The end of a message about an unknown name."""
-    if nearest := get_close_matches(name, known, n=1):
-        return f"; did you mean '{nearest[0]}'?"
+    folded = {each.casefold(): each for each in known}
+    if nearest := get_close_matches(name.casefold(), folded, n=1):
+        return f"; did you mean '{folded[nearest[0]]}'?"
     return f"; expected one of: {', '.join(sorted(known))}" if 0 < len(known) <= 20 else ""
 
 

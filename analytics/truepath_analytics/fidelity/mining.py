@@ -15,7 +15,9 @@ from truepath_analytics.runs.model import Call, Run, precedes
 MAX_STEPS = 200
 PLAUSIBLE = 0.75  # the share of runs that must keep a rule for it to be worth measuring
 _VARIANT = 0.015  # rework in more runs than this, or an early end in twice as many, is a practice, not noise
-_SAMPLE = 300  # runs whose content is read for each pair of steps
+# Runs that are read for each pair of steps. They only nominate a rule, which is then measured on every run.
+_ORDER_SAMPLE, _FIELD_SAMPLE, _GATE_SAMPLE = 200, 50, 1000
+_MAX_VERDICTS = 8
 _RECENT = 50  # earlier calls of a step that are searched for a match
 # Names that an expression cannot use for a step.
 _RESERVED = re.compile(
@@ -68,29 +70,38 @@ def candidates(runs: Sequence[Run], min_runs: int) -> list[Candidate]:
         step.once = once >= PLAUSIBLE * len(own) and reworked[name] <= _VARIANT * len(own)
         [(agent, count)] = Counter(each[0].agent for each in own).most_common(1)
         step.agent = agent if several_agents and count >= PLAUSIBLE * len(own) else ""
+    by_id = {step.id: step for step in steps.values()}
+    deciding = {name for name in names if _has_verdicts(name, _spread(having[name], _GATE_SAMPLE))}
     for name, step in steps.items():
-        for earlier in _predecessors(name, having[name]):
-            if earlier in steps and not _reaches(steps[earlier], step.id, steps):
-                sample = _spread(having[name])
-                step.follows[steps[earlier].id] = _shared_fields(earlier, name, sample)
-                if condition := _gate(steps[earlier], name, _spread(having[earlier], 10 * _SAMPLE)):
-                    step.preconditions[steps[earlier].id] = condition
-    _allow_early_ends(steps, grouped)
+        later = {other.id for other in _following(step, by_id)}  # an edge to one of these would close a circle
+        for earlier in _predecessors(name, _spread(having[name], _ORDER_SAMPLE)):
+            if earlier in steps and (other := steps[earlier]).id not in later:
+                step.follows[other.id] = _shared_fields(earlier, name, _spread(having[name], _FIELD_SAMPLE))
+                if earlier in deciding and (condition := _gate(other, name, _spread(having[earlier], _GATE_SAMPLE))):
+                    step.preconditions[other.id] = condition
+    _allow_early_ends(by_id, grouped)
     return list(steps.values())
+
+
+def _following(step: Candidate, steps: dict[str, Candidate]) -> list[Candidate]:
+    """Those that follow a step, directly or not."""
+    found = {step.id}
+    while fresh := {id for id, other in steps.items() if id not in found and not found.isdisjoint(other.follows)}:
+        found |= fresh
+    return [other for id, other in steps.items() if id in found and other is not step]
 
 
 def _allow_early_ends(steps: dict[str, Candidate], runs: Sequence[Calls]) -> None:
     """A step is not mandatory if runs often leave out both it and all that follows it, with no result to say why."""
-    for step in steps.values():
-        later = [other for other in steps.values() if other is not step and _reaches(other, step.id, steps)]
-        gated = any(other.preconditions and _reaches(step, other.id, steps) for other in steps.values())
-        if not step.mandatory or gated or not any(other.mandatory for other in later):
-            continue
-        names = {step.name, *(other.name for other in later)}
-        unfailing = (calls for calls in runs if all(each[-1].ok for each in calls.values()))
-        if sum(names.isdisjoint(calls) for calls in unfailing) > max(2 * _VARIANT * len(runs), 2):
-            for other in (step, *later):
-                other.mandatory = False
+    later = {id: _following(step, steps) for id, step in steps.items()}
+    gated = {other.id for id, step in steps.items() if step.preconditions for other in (step, *later[id])}
+    unfailing = [calls for calls in runs if all(each[-1].ok for each in calls.values())]
+    for id, step in steps.items():
+        if step.mandatory and id not in gated and any(other.mandatory for other in later[id]):
+            names = {step.name, *(other.name for other in later[id])}
+            if sum(names.isdisjoint(calls) for calls in unfailing) > max(2 * _VARIANT * len(runs), 2):
+                for other in (step, *later[id]):
+                    other.mandatory = False
 
 
 def _identifier(name: str, taken: set[str]) -> str:
@@ -99,7 +110,7 @@ def _identifier(name: str, taken: set[str]) -> str:
     return next(each for each in (id, *(f"{id}_{n}" for n in range(2, len(taken) + 3))) if each not in taken)
 
 
-def _spread(runs: Sequence[Calls], count: int = _SAMPLE) -> Sequence[Calls]:
+def _spread(runs: Sequence[Calls], count: int) -> Sequence[Calls]:
     return runs[:: max(len(runs) // count, 1)]
 
 
@@ -112,13 +123,6 @@ def _predecessors(name: str, runs: Sequence[Calls]) -> list[str]:
                 break
             counts[other] += any(call.ok and precedes(call, first) for call in theirs)
     return [other for other, count in counts.most_common() if count >= PLAUSIBLE * len(runs)]
-
-
-def _reaches(step: Candidate, target: str, steps: dict[str, Candidate]) -> bool:
-    by_id, seen = {each.id: each for each in steps.values()}, [step.id]
-    for id in seen:
-        seen += [other for other in by_id[id].follows if other not in seen]
-    return target in seen
 
 
 def _scalars(value: Any) -> Iterator[tuple[str, Any]]:
@@ -140,8 +144,21 @@ def _shared_fields(earlier: str, name: str, runs: Sequence[Calls]) -> list[str]:
             values[key].add(value)
             theirs = (field_value(key, each.arguments, each.result) for each in before)
             matched[key] += any(not isinstance(v, Gap) and comparable(v) == comparable(value) for v in theirs)
-    fields = [key for key, count in matched.items() if count >= 0.9 * total and len(values[key]) > 2]
+    fields = [key for key, count in matched.items() if count >= PLAUSIBLE * total and len(values[key]) > 2]
     return sorted(fields, key=lambda key: (not key.lower().endswith("id"), -len(values[key]), key))[:MAX_FIELDS]
+
+
+def _verdicts(call: Call) -> Iterator[tuple[str, str | bool]]:
+    """The words and flags in a result, by their key; the whole result has the empty key."""
+    result = parse(call.result)
+    for key, value in _scalars(result if isinstance(result, dict) else {"": result}):
+        if isinstance(value, str | bool):
+            yield key, value
+
+
+def _has_verdicts(name: str, runs: Sequence[Calls]) -> bool:
+    seen = {verdict for calls in runs for verdict in _verdicts(calls[name][-1])}
+    return any(1 < count <= _MAX_VERDICTS for count in Counter(key for key, _ in seen).values())
 
 
 def _gate(earlier: Candidate, name: str, runs: Sequence[Calls]) -> str | None:
@@ -151,15 +168,13 @@ def _gate(earlier: Candidate, name: str, runs: Sequence[Calls]) -> str | None:
     for calls in runs:
         call = calls[name][0] if name in calls else None
         done = [each for each in calls[earlier.name] if each.ok and (call is None or precedes(each, call))]
-        result = parse(done[-1].result) if done else None
-        for key, value in _scalars(result if isinstance(result, dict) else {"": result}):
-            if isinstance(value, str | bool):
-                (went if call else stopped)[key][value] += 1
+        for key, value in _verdicts(done[-1]) if done else ():
+            (went if call else stopped)[key][value] += 1
     for key, counts in went.items():
         [(value, count)] = counts.most_common(1)
         refused, ignored = stopped[key].total() - stopped[key][value], counts.total() - count
         telling = refused >= max(3, ignored) and stopped[key][value] <= count / 4
-        if telling and count >= 0.9 * counts.total() and len(stopped[key]) <= 8:
+        if telling and count >= 0.9 * counts.total() and len(stopped[key]) <= _MAX_VERDICTS:
             plain = key.isascii() and key.isidentifier() and not _RESERVED.fullmatch(key)
             path = f".{key}" if plain else key and f"[{_literal(key)}]"
             return f"{earlier.id}.result{path} == {_literal(value)}"

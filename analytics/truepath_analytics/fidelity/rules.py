@@ -228,7 +228,7 @@ class Recovery(CallRule):
         for entries, sure in found:
             for later in reversed(entries):
                 order = precedes(entry.call, later.call)
-                if order and sure and later.position > entry.position:
+                if order and sure:
                     return True
                 if order is None or (order and not sure):
                     doubt = doubt or Gap("unknown", f"cannot tell whether {later.call.name} dealt with the failure")

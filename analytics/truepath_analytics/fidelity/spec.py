@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 from pydantic.json_schema import GenerateJsonSchema
 
 MAX_STEPS = 1000
@@ -87,7 +87,7 @@ class StepSpec(Weighted):
     """A successful call must exist, unless the run was right to stop."""
     must_follow: Annotated[list[Follow], BeforeValidator(_listed, json_schema_input_type=Follow | list[Follow])] = []
     """Steps that must have succeeded before each call."""
-    max_count: int | None = Field(default=None, ge=1, strict=True)
+    max_count: int | None = Field(default=None, ge=1)
     """The most successful calls allowed."""
     forbidden: bool = False
     """No call is allowed."""
@@ -112,7 +112,11 @@ class StepSpec(Weighted):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _has_a_value(cls, value: Any) -> Any:
+    def _has_a_value(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.field_name == "description":
+            return value or ""
+        if info.field_name == "max_count" and isinstance(value, bool):
+            raise ValueError("should be a whole number")
         if value is None:  # a rule left blank would silently check nothing
             raise ValueError("has no value")
         return value
