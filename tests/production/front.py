@@ -75,6 +75,7 @@ class Handler(BaseHTTPRequestHandler):
         elif url.path == "/faults":
             faults.clear()
             faults.update(json.loads(body))
+            random.seed(body)
             self.reply(200, b"")
         elif faults.get("down"):
             self.close_connection = True

@@ -18,6 +18,7 @@ import pyarrow as pa
 from truepath_analytics.runs import locating
 from truepath_analytics.runs.backlog import MAX_SPANS_A_CHUNK, Backlog, Position, Waiting
 from truepath_analytics.runs.closing import SECOND, Waits
+from truepath_analytics.runs.columns import numbers
 from truepath_analytics.runs.grading import Before, Grading, JudgementsByRun
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.locating import Extent
@@ -198,7 +199,7 @@ class ScoringJob:
                     left.add(run_id)  # A lagging replica answered.
                     self._look_again(run_id, _now() + _REPLICA_WAIT)
         if left:
-            rows = rows.filter(pa.array([run_id not in left for run_id in rows["id"].to_pylist()], pa.bool_()))
+            rows = rows.take(numbers(at for at, run_id in enumerate(rows["id"].to_pylist()) if run_id not in left))
         revision = self._database.next_revision()
         ids: list[str] = rows["id"].to_pylist()
         # A pause is not the end of a run, so detectors wait for the rest, unless it has already broken a rule.
@@ -212,14 +213,13 @@ class ScoringJob:
         for position, run_id in enumerate(ids if before else ()):
             if (was := before.get(run_id)) and was.settled:
                 settled[position], workers[position] = was.settled, was.worker
-        rows = rows.append_column("settled", pa.array(settled, pa.uint64()))
-        rows = rows.append_column("worker", pa.array(workers, pa.uint16()))
+        rows = rows.append_column("settled", numbers(settled))
+        rows = rows.append_column("worker", numbers(workers))
         if gone := list((before.keys() & covered) - set(ids) - left):
-            tombstones = pa.table({"id": gone, "deleted": pa.repeat(pa.scalar(1, pa.uint8()), len(gone))})
+            tombstones = pa.table({"id": gone, "deleted": [1] * len(gone)})
             rows = pa.concat_tables([rows, tombstones], promote_options="default")
         if rows.num_rows:
-            revisions = pa.repeat(pa.scalar(revision, pa.uint64()), rows.num_rows)
-            self._database.insert_arrow("runs", rows.append_column("revision", revisions))
+            self._database.insert_arrow("runs", rows.append_column("revision", numbers([revision] * rows.num_rows)))
         self.runs_written += rows.num_rows
         for run_id, due in zip((*ids, *gone), rows["due"].to_pylist(), strict=True):
             if due and self._due.get(run_id) != due:

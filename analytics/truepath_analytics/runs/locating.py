@@ -74,8 +74,9 @@ def _all_visible(database: Database, batches: Collection[Batch]) -> str:
     """Makes a query fail if it is answered by a replica that lacks one of the batches."""
     if database.embedded:
         return ""
-    seen = f"(SELECT uniqExact(writer, batch) FROM spans WHERE {_in_batches(batches)})"
-    return f" AND NOT throwIf({seen} < {len(batches)}, 'This replica is behind the one that answered before')"
+    # The check is inside a scalar subquery, because that is run even when the outer query meets no row.
+    check = f"throwIf(uniqExact(writer, batch) < {len(batches)}, 'This replica is behind the last that answered')"
+    return f" AND NOT (SELECT {check} FROM spans WHERE {_in_batches(batches)})"
 
 
 def _in_batches(batches: Collection[Batch]) -> str:

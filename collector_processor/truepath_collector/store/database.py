@@ -1,5 +1,6 @@
 """Connections to ClickHouse: embedded in this process, or a server."""
 
+import atexit
 import fcntl
 import logging
 import shutil
@@ -8,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -103,13 +105,8 @@ class Database:
     @classmethod
     def temporary(cls) -> Self:
         """A store that lasts until it is closed, for files and tests. A process may hold several."""
-        scratch = tempfile.TemporaryDirectory(prefix="truepath-")
-        name = f"{NAME}_{time.monotonic_ns()}"
-        database = cls(
-            _embedded(":memory:", Path(scratch.name)), name, "a temporary store", embedded=True, durable=False
-        )
-        database._cleanup.callback(scratch.cleanup)
-        return database
+        connect = _embedded(":memory:", _temporary_scratch())
+        return cls(connect, f"{NAME}_{time.monotonic_ns()}", "a temporary store", embedded=True, durable=False)
 
     @classmethod
     def at_url(cls, url: str, *, create: bool = True) -> Self:
@@ -223,6 +220,14 @@ class Database:
                 self._idle.append(client)
         except (ClickHouseError, OSError, HTTPError) as error:
             raise StoreUnavailable(f"The store failed: {_cause(error)}") from None
+
+
+@cache
+def _temporary_scratch() -> Path:
+    """The engine takes one such folder for all the stores that are open at once."""
+    folder = tempfile.mkdtemp(prefix="truepath-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _embedded(path: str, scratch: Path) -> Callable[[], Client]:
