@@ -168,3 +168,15 @@ def test_a_backlog_is_not_mistaken_for_silence(pipeline, wait, monkeypatch):
             break
 
     assert [run.verdict for run in seen] == ["pass"] * 11
+
+
+def test_a_pause_is_over_even_if_the_host_that_resumed_it_is_behind(pipeline):
+    trace = Trace("r")
+    pause = clocked(handoff(trace, "", 2), "a", "2,3")
+    paused = clocked(trace.workflow(end=3, attributes={"truepath.outcome": "paused"}), "a", "1,4", count=2)
+    marks = {"gen_ai.operation.name": "truepath.resume", "truepath.outcome": "success"}
+
+    resumed = clocked(trace.span("resume", -2, -1, marks, parent=pause), "b,a", "1,2,3", count=1)
+
+    run = pipeline(grace=NEVER, idle=NEVER).send(pause, paused, resumed)["r"]
+    assert (run.state, run.outcome) == ("closed", "success")

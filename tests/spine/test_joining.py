@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import Trace
 from truepath_analytics.runs import reading
+from truepath_analytics.runs.assembly import assemble
 from truepath_analytics.runs.model import Kind
 from truepath_analytics.runs.table import Selection
 
@@ -236,3 +237,15 @@ def test_of_two_copies_of_a_span_the_later_stands(pipeline):
         runs = flow.send(spans[name] | {"attributes": spans[name]["attributes"] | {"gen_ai.workflow.name": second}})
 
     assert {name: (run.workflow, run.spans) for name, run in runs.items()} == {"a": ("y", 1), "b": ("x", 1)}
+
+
+def test_a_run_that_trips_a_fault_holds_up_no_other(pipeline, monkeypatch, caplog):
+    def assemble_all_but_one(run_id, spans):
+        return assemble(run_id, [] if run_id == "poison" else spans)
+
+    monkeypatch.setattr("truepath_analytics.runs.grading.assemble", assemble_all_but_one)
+
+    runs = pipeline().send(Trace("poison").workflow(), *Trace("r").payment())
+
+    assert (runs["poison"].verdict, runs["r"].verdict) == ("", "pass")
+    assert "'poison' could not be scored" in caplog.text

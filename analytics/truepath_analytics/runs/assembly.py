@@ -118,7 +118,10 @@ def _heads(spans: Sequence[Span], top_down: Sequence[Span]) -> list[Span]:
 
 def _outcome(heads: Sequence[Span], spans: Sequence[Span]) -> str:
     resumed = [span for span in spans if span.kind == "resume" and span.outcome]
-    last = max((*heads, *resumed), key=lambda span: span.end, default=None)
+    # Whatever the hosts' clocks say, a pause is over for the parts that the work which took it up had heard from.
+    taken_up = {part for span in resumed if span.parent and not span.parent.label for part in span.parts[1:]}
+    standing = [span for span in (*heads, *resumed) if span.outcome != wire.PAUSED or span.parts[0] not in taken_up]
+    last = max(standing, key=lambda span: span.end, default=None)
     if last is None:
         return "unknown"
     return last.outcome or (wire.FAILURE if last.failed else wire.SUCCESS)

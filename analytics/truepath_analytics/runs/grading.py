@@ -1,5 +1,6 @@
 """Turns an extent of spans into rows for the table of runs, doing the work once for each shape of run."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from truepath_analytics.fidelity import Grade, Judgements, Scorer
-from truepath_analytics.runs import dialects, reading
+from truepath_analytics.runs import columns, dialects, reading
 from truepath_analytics.runs.assembly import Assembly, assemble
 from truepath_analytics.runs.closing import SECOND, Ending, Progress, Waits, in_state
 from truepath_analytics.runs.library import Library
@@ -19,6 +20,8 @@ from truepath_collector.store.database import Database
 
 _MAX_CACHED_BYTES = 64 << 20
 _BYTES_A_CALL = 1000
+
+log = logging.getLogger("truepath")
 
 Texts = Sequence[str]
 JudgementsByRun = Callable[[Sequence[str]], Mapping[str, Judgements]]
@@ -43,14 +46,18 @@ class _Shape:
     wrapped: list[tuple[int, Callable[[str, str], tuple[str, str]]]] = field(default_factory=list)
     graders: dict[State, Callable[[Texts, Texts], Grade]] = field(default_factory=dict)
 
-    def grade(self, state: State, arguments: list[str], results: list[str]) -> Grade | None:
+    def grade(self, run_id: str, state: State, arguments: list[str], results: list[str]) -> Grade | None:
         if not self.scorer:
             return None
-        if (grader := self.graders.get(state)) is None:
-            grader = self.graders[state] = self.scorer.grader(in_state(self.run, self.progress, state))
-        for row, unwrap in self.wrapped:
-            arguments[row], results[row] = unwrap(arguments[row], results[row])
-        return grader(arguments, results)
+        try:
+            if (grader := self.graders.get(state)) is None:
+                grader = self.graders[state] = self.scorer.grader(in_state(self.run, self.progress, state))
+            for row, unwrap in self.wrapped:
+                arguments[row], results[row] = unwrap(arguments[row], results[row])
+            return grader(arguments, results)
+        except Exception:
+            _give_up(run_id)
+            return None
 
     def columns(self, state: State, grade: Grade | None) -> dict[str, Any]:
         version = self.scorer.template.version if self.scorer else ""
@@ -71,13 +78,13 @@ class Grading:
         ids: list[str] = outlines["id"].to_pylist()
         shapes = [self._shapes[shape] for shape in outlines["shape"].to_pylist()]
         states, dues = self._states(outlines, ids, shapes, before, since, now)
-        grades = self._grades(outlines, shapes, states)
+        grades = self._grades(outlines, ids, shapes, states)
         for position, grade in self._grade_in_full(extent, outlines, ids, shapes, states):
             grades[position] = grade
-        numbers: dict[tuple[_Shape, State, Grade | None], int] = {}
-        picks = [numbers.setdefault(key, len(numbers)) for key in zip(shapes, states, grades, strict=True)]
-        distinct = pa.Table.from_pylist([shape.columns(state, grade) for shape, state, grade in numbers], RESULT_SCHEMA)
-        rows = _coded(distinct).take(pa.array(picks, pa.uint32())).append_column("due", pa.array(dues, pa.uint64()))
+        results: dict[tuple[_Shape, State, Grade | None], int] = {}
+        picks = [results.setdefault(key, len(results)) for key in zip(shapes, states, grades, strict=True)]
+        distinct = columns.table((shape.columns(state, grade) for shape, state, grade in results), RESULT_SCHEMA)
+        rows = distinct.take(columns.numbers(picks)).append_column("due", columns.numbers(dues))
         for name, outline in _FROM_OUTLINE.items():
             rows = rows.append_column(name, outlines[outline])
         return rows
@@ -98,18 +105,25 @@ class Grading:
         unseen = [position for shape, position in positions.items() if shape not in self._shapes]
         if not unseen:
             return
-        samples = {row["id"]: row for row in outlines.select(["id", "shape", "keys", "forms"]).take(unseen).to_pylist()}
+        picked = outlines.select(["id", "shape", "keys", "forms"]).take(columns.numbers(unseen))
+        samples = {row["id"]: row for row in picked.to_pylist()}
         sizes = {run_id: len(set(sample["keys"])) for run_id, sample in samples.items()}
         for run_id in [run_id for run_id, size in sizes.items() if size > reading.MAX_SPANS]:
-            workflow = reading.workflow_name(self._database, extent, run_id)
-            too_large = Run(run_id, workflow, state="too_large", spans=sizes.pop(run_id))
-            self._shapes[samples[run_id]["shape"]] = _Shape(too_large, Progress(Ending.COUNTED, pending=False))
+            self._shapes[samples[run_id]["shape"]] = self._unscored(extent, run_id, "too_large", sizes.pop(run_id))
         for run_id, spans in reading.spans_by_run(self._database, extent, sizes, Detail.SHAPE):
             sample = samples[run_id]
             rows = {span: row for row, span in enumerate(zip(sample["keys"], sample["forms"], strict=True))}
             for span in spans:
                 span.row = rows[span.key, span.form]
-            self._shapes[sample["shape"]] = self._shape(assemble(run_id, spans))
+            try:
+                self._shapes[sample["shape"]] = self._shape(assemble(run_id, spans))
+            except Exception:
+                _give_up(run_id)
+                self._shapes[sample["shape"]] = self._unscored(extent, run_id, "closed", sizes[run_id])
+
+    def _unscored(self, extent: Extent, run_id: str, state: State, spans: int) -> _Shape:
+        run = Run(run_id, reading.workflow_name(self._database, extent, run_id), state=state, spans=spans)
+        return _Shape(run, Progress(Ending.COUNTED, pending=False))
 
     def _shape(self, assembly: Assembly) -> _Shape:
         run = replace(assembly.run, workflow=self._library.workflow_of(assembly))
@@ -166,9 +180,11 @@ class Grading:
             states[position], dues[position] = answer
         return states, dues
 
-    def _grades(self, outlines: pa.Table, shapes: Sequence[_Shape], states: Sequence[State]) -> list[Grade | None]:
+    def _grades(
+        self, outlines: pa.Table, ids: Sequence[str], shapes: Sequence[_Shape], states: Sequence[State]
+    ) -> list[Grade | None]:
         fixed = {
-            (shape, state): shape.grade(state, [], [])
+            (shape, state): shape.grade(shape.run.id, state, [], [])
             for shape, state in set(zip(shapes, states, strict=True))
             if not shape.reads_content and not shape.detail
         }
@@ -177,7 +193,7 @@ class Grading:
             texts = zip(_texts(outlines, "arguments_read"), _texts(outlines, "results_read"), strict=True)
             for position, (shape, (arguments, results)) in enumerate(zip(shapes, texts, strict=True)):
                 if shape.reads_content and not shape.detail:
-                    grades[position] = shape.grade(states[position], arguments, results)
+                    grades[position] = shape.grade(ids[position], states[position], arguments, results)
         return grades
 
     def _grade_in_full(
@@ -201,11 +217,15 @@ class Grading:
         sizes = {run_id: shapes[position].run.spans for run_id, position in positions.items()}
         detail = max(map(detail_for, scorers.values()))
         for run_id, spans in reading.spans_by_run(self._database, extent, sizes, detail):
-            position, assembly = positions[run_id], assemble(run_id, spans)
-            shape, run = shapes[position], in_state(assembly.run, assembly.progress, states[position])
-            run.workflow = shape.run.workflow
-            run.task_id, run.version = outlines["task"][position].as_py(), outlines["release"][position].as_py()
-            yield position, scorers[shape].score(run, judgements.get(run_id)).grade
+            position = positions[run_id]
+            try:
+                shape, assembly = shapes[position], assemble(run_id, spans)
+                run = in_state(assembly.run, assembly.progress, states[position])
+                run.workflow = shape.run.workflow
+                run.task_id, run.version = outlines["task"][position].as_py(), outlines["release"][position].as_py()
+                yield position, scorers[shape].score(run, judgements.get(run_id)).grade
+            except Exception:
+                _give_up(run_id)
 
 
 _FROM_OUTLINE = {
@@ -233,15 +253,9 @@ def _detail(scorer: Scorer, run: Run) -> Detail | None:
     return detail_for(scorer) if hidden_messages or scorer.needs_run else None
 
 
-def _coded(table: pa.Table) -> pa.Table:
-    """With text as small codes, which are far cheaper to repeat for each run."""
-    columns = {}
-    for name in table.column_names:
-        column = table[name].combine_chunks()
-        if column.type == pa.list_(pa.string()):
-            column = pa.ListArray.from_arrays(column.offsets, column.values.dictionary_encode(), mask=column.is_null())
-        columns[name] = column.dictionary_encode() if column.type == pa.string() else column
-    return pa.table(columns)
+def _give_up(run_id: str) -> None:
+    """A run that trips a fault of ours stays unscored. Trying it for ever would hold up every other."""
+    log.exception("Run %r could not be scored. Please report this.", run_id)
 
 
 def _texts(outlines: pa.Table, column: str) -> Iterator[list[str]]:
