@@ -14,7 +14,7 @@ EARLY_CONFIDENCE = 0.9999
 FIRST_BASELINE, SOUND_BASELINE, LAST_BASELINE = 100, 3_000, 50_000
 DEFAULT_OBJECTIVE = 0.9
 SMALLEST_LIMIT = 1e-5  # an objective of 1 would otherwise divide by zero
-SUSPICIOUS = 1000.0  # with a likelihood ratio like this, the latest runs are kept out of the baseline for now
+SUSPICIOUS = 30.0  # with a likelihood ratio like this, the latest runs are kept out of the baseline for now
 
 Status = Literal["learning", "watching", "unmonitorable"]
 
