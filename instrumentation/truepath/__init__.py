@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from truepath._bridge import span_processor as span_processor
     from truepath._bridge import tracer_provider as tracer_provider
+    from truepath._incidents import Incidents as Incidents
     from truepath._notes import handoff as handoff
     from truepath._notes import join as join
     from truepath._notes import message as message
@@ -28,6 +29,7 @@ else:
     # Names load on first use, so that the server can import `wire` and `masking` without OpenTelemetry.
     _MODULES = {
         "_bridge": ("span_processor", "tracer_provider"),
+        "_incidents": ("Incidents",),
         "_notes": ("handoff", "join", "message", "read", "reason", "reply", "write"),
         "_problems": ("dropped",),
         "_runs": ("Run", "flush", "resume", "run", "workflow"),

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from contextlib import suppress
+from math import inf
 from queue import Empty, SimpleQueue
 from threading import Lock
 from typing import TYPE_CHECKING
@@ -55,6 +56,10 @@ class Exporter:
         # A serverless process freezes next, so a library's daemon thread must not keep its run open.
         drained = self._drain(timeout, head_start=DAEMON_PATIENCE_SECONDS)
         return drained and (self._sender is None or self._sender.flush(deadline)) and dropped() == before
+
+    def close_idle_parts(self) -> None:
+        """Waits no longer for outstanding work, which forms a part of its own if it does make spans."""
+        self._drain(60.0, head_start=inf)
 
     def finish(self, timeout: float) -> None:
         """At exit, everything goes to the spool, however long that takes; only the sending is limited."""

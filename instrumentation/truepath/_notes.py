@@ -70,15 +70,16 @@ def join(carrier: Headers) -> None:
             hook.receive(span.run, replied.carried)
 
 
-def hand_off(outer: Span, to: str, message: object) -> dict[str, str]:
+def hand_off(outer: Span, to: str, message: object, *, pause: bool = False) -> dict[str, str]:
     runtime = _runtime.get()
     captured = runtime.json(message) if message is not NO_RESULT and runtime.settings.capture else None
     note = _note(outer, wire.HANDOFF, to or "", captured)
     paused = bool(outer.run and outer.run.paused)
-    return carrier_of(note)._replace(agent=runtime.name(to) if to else note.agent, paused=paused).headers()
+    carrier = carrier_of(note, handoff=not pause)
+    return carrier._replace(agent=runtime.name(to) if to else note.agent, paused=paused).headers()
 
 
-def carrier_of(span: Span) -> Carrier:
+def carrier_of(span: Span, *, handoff: bool = False) -> Carrier:
     assert span.run and span.part
     vector = span.part.vector()
     if (late := span.part.live()) is not span.part:
@@ -92,7 +93,7 @@ def carrier_of(span: Span) -> Carrier:
         vector=vector if span.sampled else {},
         sampled=span.sampled,
         paused=False,
-        carried=_carried(span.run),
+        carried=_carried(span.run, handoff),
     )
 
 
@@ -107,8 +108,8 @@ def received(headers: Headers) -> Carrier | None:
 
 
 @harmless(str)
-def _carried(run: hooks.RunInfo) -> str:
-    return hooks.installed.carry(run) if hooks.installed else ""
+def _carried(run: hooks.RunInfo, handoff: bool) -> str:
+    return hooks.installed.carry(run, handoff) if hooks.installed else ""
 
 
 def _in_run(what: str) -> Span | None:

@@ -43,7 +43,7 @@ class Run:
         if not self._span or not self._span.run:
             return {}
         self._span.run.paused.add("")
-        return _notes.hand_off(self._span, "", NO_RESULT)
+        return _notes.hand_off(self._span, "", NO_RESULT, pause=True)
 
     @harmless(dict)
     def reply(self) -> dict[str, str]:
@@ -68,6 +68,8 @@ class _PartScope(Scope[Run]):
         runtime = _runtime.get()
         if span.run and span.sampled and (span.run.flush_at_end or runtime.settings.flush_each_run):
             runtime.flush(_runtime.AUTOMATIC_FLUSH_SECONDS)
+        if (hook := hooks.installed) and span.run:
+            hook.ended(span.run, span.outcome == wire.PAUSED)
 
     def handle(self, span: Span | None) -> Run:
         return Run(span)
@@ -94,6 +96,7 @@ class RunScope(_PartScope):
         span.part = Part({})
         if runtime.settings.version:
             span.content.setdefault(wire.VERSION, runtime.name(runtime.settings.version))
+        span.run.task_id, span.run.version = span.content.get(wire.TASK_ID, ""), span.content.get(wire.VERSION, "")
         capture = runtime.settings.capture if self._capture is None else self._capture
         if span.sampled or hooks.installed:
             span.captures_result = capture in (True, "result")
@@ -118,7 +121,7 @@ class ResumeScope(_PartScope):
         span = Span(wire.RESUME, "", current.get())
         span.trace_id, span.parent_id = carrier.trace_id, carrier.span_id
         span.sampled = carrier.sampled
-        span.run = RunState(runtime.identifier(carrier.run), runtime.name(carrier.workflow))
+        span.run = RunState(runtime.identifier(carrier.run), runtime.name(carrier.workflow), resumed=True)
         span.agent = runtime.name(carrier.agent)
         span.part = Part(carrier.vector, self._part_id)
         span.captures_result = runtime.settings.capture

@@ -45,12 +45,15 @@ class StepScope(Scope[Step]):
         return span
 
     def started(self, span: Span) -> None:
-        if (hook := hooks.installed) and span.run:
+        if hook := hooks.installed:
             runtime = _runtime.get()
             arguments = runtime.masker.mask(span.content.get(wire.TOOL_ARGUMENTS, ""))
-            span.call = hooks.StepCall(span.run, span.agent, span.name, arguments)
             try:
-                hook.before_step(span.call)
+                if span.run:
+                    span.call = hooks.StepCall(span.run, span.agent, span.name, arguments)
+                    hook.before_step(span.call)
+                else:
+                    hook.outside_run(hooks.StepCall(hooks.RunInfo("", ""), span.agent, span.name, arguments))
             except hooks.Blocked as blocked:
                 span.call, span.outcome = None, wire.PREVENTED
                 rules = [{"rule": rule, "message": message} for rule, message in blocked.violations]

@@ -90,7 +90,7 @@ def _submit_to_processes(
 
     runtime = _runtime.get()
     settings = replace(runtime.settings, enabled=False) if runtime.sink else runtime.settings
-    resumed = partial(_run_in_worker, settings, _notes.carrier_of(span), part_id, task)
+    resumed = partial(_run_in_worker, settings, _notes.carrier_of(span, handoff=True), part_id, task)
     future = _call_outside(submit, pool, resumed, *args, **kwargs)
     future.add_done_callback(done)
     return future

@@ -12,12 +12,15 @@ class RunInfo:
     id: str
     workflow: str
     input: str = ""  # JSON text; empty if it was not captured, and after `resume`
+    task_id: str = ""  # this and the next are empty after `resume`
+    version: str = ""
+    resumed: bool = False
     state: Any = None  # the hook's own
 
 
 @dataclass(eq=False, slots=True)
 class StepCall:
-    """One call of a step inside a run. `before_step` and `after_step` get the same object."""
+    """One call of a step. `before_step` and `after_step` get the same object."""
 
     run: RunInfo
     agent: str
@@ -40,7 +43,7 @@ class Blocked(Exception):
 class Hook:
     """Override what you need. Methods run on the caller's thread, also in runs that are not sampled or not sent.
 
-    Only `Blocked`, from `before_step`, reaches the application. Any other exception is logged and the step goes on.
+    Only `Blocked`, raised before a step, reaches the application. Any other exception is logged and the step goes on.
     """
 
     def before_step(self, call: StepCall) -> None:
@@ -49,15 +52,21 @@ class Hook:
     def after_step(self, call: StepCall) -> None:
         """The step has ended."""
 
+    def outside_run(self, call: StepCall) -> None:
+        """Instead of those two, before a step that belongs to no run. Raise `Blocked` to stop it."""
+
     def message(self, run: RunInfo, agent: str, role: str, text: str) -> None:
         """`truepath.message` was called."""
 
-    def carry(self, run: RunInfo) -> str:
-        """Text to put in the carrier of a hand-off or a reply. Keep it short: it travels in a header."""
+    def carry(self, run: RunInfo, handoff: bool) -> str:
+        """Text for the carrier of a hand-off, or else of a reply or a pause. Keep it short: it travels in a header."""
         return ""
 
     def receive(self, run: RunInfo, carried: str) -> None:
         """At `resume` and `join`: what `carry` gave at the other end, or nothing if that end had no hook."""
+
+    def ended(self, run: RunInfo, paused: bool) -> None:
+        """A `run` or `resume` block has ended. Tasks and threads that it started may still make steps."""
 
 
 installed: Hook | None = None

@@ -42,6 +42,11 @@ class Capture:
             _runtime.get().flush(60)
         return list(self._requests)
 
+    def settle(self) -> None:
+        """Makes the runs that have ended add up now, even if a thread or task that one started is still alive."""
+        if self._active and (exporter := _runtime.get().exporter):
+            exporter.close_idle_parts()
+
     @property
     def spans(self) -> list[CapturedSpan]:
         """The spans in the order they ended."""

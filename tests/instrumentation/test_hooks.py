@@ -22,7 +22,7 @@ class Recorder(hooks.Hook):
     def message(self, run, agent, role, text):
         self.seen.append((role, text))
 
-    def carry(self, run):
+    def carry(self, run, handoff):
         return f'{{"calls": {len(self.seen)}, "&": "é"}}'
 
     def receive(self, run, carried):
