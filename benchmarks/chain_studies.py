@@ -146,7 +146,7 @@ def coverage(rng, scale):
         ("seven chains", None, 10_000, {}),
         ("20 sparse states", lambda: sparse_chain(20, rng), 500, {}),
         ("100 sparse states", lambda: sparse_chain(100, rng), 500, {}),
-        ("125 tasks of differing difficulty", None, 500, {"tasks": 125}),
+        ("125 tasks with correlated runs", None, 500, {"tasks": 125}),
     ):
         hits = []
         for repetition in range(scale(400)):
