@@ -51,12 +51,12 @@ def paths(count, seed=0):
         yield path or [(PROCESS[0], True)]
 
 
-def requests(all_paths, *, handoffs, seed=0):
+def requests(all_paths, *, handoffs, seed=0, workflows=("payment",)):
     rng, now = random.Random(seed), time.time_ns()
     request, spans = new_request()
     for number, path in enumerate(all_paths):
         trace, root, began = rng.randbytes(16), rng.randbytes(8), now + number * 10**6
-        common = {"workflow_instance_id": trace.hex(), "gen_ai.workflow.name": "payment"}
+        common = {"workflow_instance_id": trace.hex(), "gen_ai.workflow.name": workflows[number % len(workflows)]}
         payment = json.dumps({"order_id": f"o-{number}", "amount": rng.randrange(100_000)})
         calls = []
         for step, ok in path:
