@@ -22,6 +22,11 @@ class ClickHouse:
         """Of a database that does not exist yet."""
         return self.base._replace(path=f"/test_{secrets.token_hex(6)}").geturl()
 
+    def cluster_url(self):
+        if not self.pid and "cluster=" not in self.base.query:
+            pytest.skip("needs a cluster")
+        return self.new_url() + ("" if self.base.query else "?cluster=pair")
+
     def misbehave(self, **faults):
         if not self.pid:
             pytest.skip("a real server cannot be made to lag or fail")
@@ -37,4 +42,5 @@ def running(folder):
     command = [python, Path(__file__).with_name("front.py"), folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as front:
         port = int(front.stdout.readline())
-        yield ClickHouse(f"http://{USER}:{quote(PASSWORD, safe='')}@127.0.0.1:{port}", front.pid)
+        cluster = "?cluster=pair" if os.environ.get("TRUEPATH_TEST_SHARDS") else ""
+        yield ClickHouse(f"http://{USER}:{quote(PASSWORD, safe='')}@127.0.0.1:{port}{cluster}", front.pid)

@@ -2,6 +2,9 @@
 
     python -m tests.production.front FOLDER [PORT]
 
+Its cluster, `pair`, is two shards that are both this engine. So Distributed tables really plan and merge a query over
+two shards, and every span is read twice. Replication and ON CLUSTER need a server, and are left out of each statement.
+
 It needs only chdb, so an older release of the engine can run it too. POST /faults with JSON makes it misbehave:
 `hide` is a condition for the spans that a lagging replica lacks, `hide_share` the share of queries which that replica
 answers, `down` refuses everything, and `version` is what it claims to be.
@@ -42,7 +45,7 @@ def run(sql, parameters):
     try:
         connection = pool.pop()
     except IndexError:
-        connection = chdb.connect(f"{folder}/engine?format_schema_path={folder}")
+        connection = chdb.connect(f"{folder}/engine?format_schema_path={folder}&config-file={folder}/config.xml")
         if "database" in parameters:
             connection.query(f"USE {parameters['database']}")
         for name, value in settings.items():
@@ -60,7 +63,8 @@ def answer(parameters, body):
             file.write(text[insert.end() :])
             file.flush()
             return run(f"{insert[1].decode()} FROM INFILE '{file.name}' FORMAT {insert[2].decode()}", parameters)
-    sql = text.decode()
+    sql = re.sub(r" ON CLUSTER 'pair'|^SYSTEM SYNC REPLICA .*", "", text.decode()) or "SELECT 1 FORMAT Null"
+    sql = re.sub(r"Replicated(\w*MergeTree)\('.*?', '.*?'(?:, )?", r"\1(", sql)
     return run(sql.replace("version()", quoted(faults["version"])) if "version" in faults else sql, parameters)
 
 
@@ -125,8 +129,11 @@ class Front(ThreadingHTTPServer):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
-    run("SELECT 1", {})
     server = Front(("127.0.0.1", int(sys.argv[2]) if sys.argv[2:] else 0), Handler)
+    shard = f"<shard><replica><host>127.0.0.1</host><port>{server.server_port}</port></replica></shard>"
+    config = f"<tcp_port>{server.server_port}</tcp_port><remote_servers><pair>{shard * 2}</pair></remote_servers>"
+    (folder / "config.xml").write_text(f"<clickhouse>{config}</clickhouse>")
+    run("SELECT 1", {})
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.server_port, flush=True)
     sys.stdin.read()  # It ends with whatever started it.

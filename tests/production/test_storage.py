@@ -172,7 +172,7 @@ def test_erase_back_up_and_restore_as_a_user_does(tmp_path, templates, clickhous
 
 def test_another_files_run_of_the_same_id_is_kept_apart(tmp_path, server):
     name = tmp_path.name
-    for steps in (["auth", "debit"], ["auth"], ["auth"]):
+    for steps in (["auth", "debit"], ["debit"], ["debit"]):
         rows = (f"{name},{step},2026-01-01T00:00:0{second}Z" for second, step in enumerate(steps))
         (tmp_path / "log.csv").write_text("\n".join(["case_id,activity,timestamp", *rows]))
         cli("import", tmp_path / "log.csv", "--workflow", name, "--server", server.url)

@@ -11,11 +11,15 @@ from tests.spine.pipeline import Pipeline
 from tests.support import Trace, eventually, request_of
 from truepath_analytics.jobs.crew import Crew, ask_to_rescore, rescore_as_asked
 from truepath_analytics.jobs.leases import Lease
+from truepath_analytics.jobs.removal import RemovalJob, request_erasure
 from truepath_analytics.jobs.scoring import ScoringJob
 from truepath_analytics.runs.table import Selection
 from truepath_collector.collector import Collector
-from truepath_collector.errors import StoreUnavailable
+from truepath_collector.errors import StoreUnavailable, UserError
+from truepath_collector.store.database import Database
 from truepath_collector.store.documents import Documents
+from truepath_collector.store.schema import migrate
+from truepath_collector.store.usage import usage
 
 
 @pytest.fixture
@@ -148,3 +152,24 @@ def test_workers_of_two_sizes_never_work_together(flow, store):
     for crew in (leader, follower, straggler):
         crew.join()
     assert (leader.joined, follower.joined, straggler.joined) == (True, True, False)
+
+
+def test_runs_are_joined_scored_and_erased_across_shards(clickhouse):
+    with Database.at_url(url := clickhouse.cluster_url()) as database:
+        migrate(database)
+        flow, trace = Pipeline(database), Trace("r")
+        spans, loose = trace.payment(), trace.span("http", 1, 2)
+        del loose["attributes"]["workflow_instance_id"]
+        flow.send(loose, *spans[:2], *Trace("other").payment(skip_risk=True))
+        runs = flow.send(*spans[1:])
+        flow.collector.close()
+        assert {run.id: (run.verdict, run.spans) for run in runs.values()} == {"r": ("pass", 5), "other": ("fail", 3)}
+        assert (len(flow.table.settled({})[0]), flow.spans()) == (2, 8)
+
+        request_erasure(database, ["r"])
+        RemovalJob(database).run()
+
+        assert (flow.runs().keys(), flow.spans()) == ({"other"}, 3)
+        assert usage(database).tables["spans"].bytes > 0
+    with pytest.raises(UserError, match="cluster=NAME"), Database.at_url(url.partition("?")[0]) as plain:
+        migrate(plain)

@@ -19,11 +19,13 @@ from truepath_analytics.runs.sealing import ERASED, REMOVED, removed
 from truepath_collector.store.database import Database
 from truepath_collector.store.documents import Documents
 from truepath_collector.store.sql import literal
+from truepath_collector.store.usage import wait_for_replaced_parts
 
 DAY = 86_400_000_000  # in batch numbers; the table of spans has a partition for each
 ABOUT_A_RUN = ("review", "judgement")  # kinds of document whose key is a run's id
 REPORTS = (RELIABILITY, CONSISTENCY, HEADLINES)  # worked out again from the runs that are left
 SWEEP_SECONDS = 60
+CLEARING_SECONDS = 30
 SPANS_A_TURN = 1_000_000
 ASKED, COUNTED, DONE = "asked", "counted", "done"
 
@@ -114,6 +116,9 @@ class RemovalJob:
         if found or any(state != DONE for state in states.values()):
             self._drop_reports(REPORTS)
         self._delete("documents", f"kind IN {literal(list(ABOUT_A_RUN))} AND key IN {literal(ids)}")
+        if found and self._database.embedded and self._database.durable:
+            # A server clears them away by itself, but this process may be about to end.
+            wait_for_replaced_parts(self._database, CLEARING_SECONDS)
         self._documents.put({(ERASED, run_id): DONE for run_id in ids if found or states[run_id] != DONE})
         return True
 

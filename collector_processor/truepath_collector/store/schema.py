@@ -16,8 +16,13 @@ RESTORING = 2**32 - 1  # stands in the table of migrations until a restore has f
 
 # ClickHouse syncs nothing to disk by default.
 DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
-# Merged-away parts would otherwise hold their disk for eight minutes.
-TIDY = "old_parts_lifetime = 30, cleanup_delay_period = 10, max_cleanup_delay_period = 60"
+# Replaced parts would otherwise hold their disk, and any erased rows, for eight minutes. Their successors are synced.
+TIDY = (
+    "old_parts_lifetime = 1, cleanup_delay_period = 1, cleanup_delay_period_random_add = 1, "
+    "max_cleanup_delay_period = 3"
+)
+# A replica may still want to fetch one, and each clean-up costs Keeper some requests.
+TIDY_ON_A_CLUSTER = "old_parts_lifetime = 60"
 
 _TARGET = re.compile(r"^(CREATE (?:TABLE|MATERIALIZED VIEW) IF NOT EXISTS|ALTER TABLE) (\w+)", re.MULTILINE)
 _ENGINE = re.compile(r"ENGINE = (\w*MergeTree)(?:\((.*?)\))?")
@@ -63,7 +68,8 @@ def define(database: Database, statement: str) -> None:
 def statements_for(database: Database, statement: str) -> list[str]:
     """What a definition becomes in this kind of store."""
     if _ENGINE.search(statement) and database.durable and not database.cloud:
-        statement += f"{',' if 'SETTINGS' in statement else ' SETTINGS'} {DURABLE}, {TIDY}"
+        tidy = TIDY_ON_A_CLUSTER if database.cluster else TIDY
+        statement += f"{',' if 'SETTINGS' in statement else ' SETTINGS'} {DURABLE}, {tidy}"
     if not database.cluster or not (target := _TARGET.search(statement)):
         return [statement]
     verb, table = target.groups()

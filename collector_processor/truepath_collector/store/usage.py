@@ -1,5 +1,6 @@
 """How much disk the store takes."""
 
+import time
 from dataclasses import dataclass
 
 from truepath_collector.store.database import SHARDED, Database
@@ -17,6 +18,15 @@ class Usage:
     tables: dict[str, TableUsage]  # of one replica, with all the shards of a cluster
     free_bytes: int  # on the node's main disk
     oldest_span: float | None  # when it came, in seconds since 1970
+
+
+def wait_for_replaced_parts(database: Database, seconds: float) -> None:
+    """Deleted rows stay on disk until ClickHouse has cleared away the parts that held them."""
+    replaced = f"SELECT table, name FROM system.parts WHERE database = '{database.name}' AND NOT active"
+    left, deadline = set(map(tuple, database.rows(replaced))), time.monotonic() + seconds
+    while left and time.monotonic() < deadline:
+        time.sleep(0.2)
+        left &= set(map(tuple, database.rows(f"{replaced} AND _state != ''")))
 
 
 def usage(database: Database) -> Usage:
