@@ -50,7 +50,7 @@ def assemble(run_id: str, rows: Sequence[Span]) -> Assembly:
     progress, lost = _progress(spans, heads, clocks, claims, len(unclaimed), paused=outcome == wire.PAUSED)
     calls = _calls(spans, top_down, clocks, unclaimed)
     head = heads[0] if heads else spans[0]
-    named = head.workflow or (head.label if head.kind == "workflow" else "")
+    named = head.workflow or (head.label.removeprefix(wire.INVOKE_WORKFLOW).strip() if head.kind == "workflow" else "")
     models = Counter(call.name for call in calls if call.kind is Kind.MODEL and call.name)
     endings = [span for span in spans if span.kind == "resume"] + heads
     run = Run(
