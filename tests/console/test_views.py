@@ -41,9 +41,9 @@ def test_any_story_shows_every_step_and_violation_and_both_sequences_whole():
 
 def test_the_evaluators_agreement_counts_what_it_passed_as_well_as_what_it_flagged(store):
     scorer = Scorer(parse_template("workflow_template: {name: w, steps: [{id: debit, judge: It is justified}]}"))
-    book = ReviewBook(store)
+    book, run = ReviewBook(store), run_of(["debit"])
     for n, (rating, decision) in enumerate([(1, "confirmed"), (1, "accepted"), (5, "accepted"), (5, "accepted")]):
-        score = scorer.score(run_of(["debit"]), {("judge:debit", 0): Judgement(rating, "because")})
+        score = scorer.score(run, {question.key: Judgement(rating, "because") for question in scorer.questions(run)})
         summary = SimpleNamespace(id=str(n), workflow="w", template_version="1", fidelity=score.fidelity)
         book.record(review_of(Explained(summary, None, scorer, score), {"judge:debit": decision}, "", ""))
     (rule,) = book.by_rule("w")

@@ -10,8 +10,8 @@ from truepath_collector.store.sql import literal
 
 Order = Literal["newest", "worst"]
 
-_KEYS: dict[Order, str] = {"newest": "-toInt64(end_ns), id", "worst": "ifNull(fidelity, 2), -toInt64(end_ns), id"}
-_SORTS: dict[Order, str] = {"newest": "end_ns DESC, id", "worst": "fidelity NULLS LAST, end_ns DESC, id"}
+_KEYS: dict[Order, str] = {"newest": "bitNot(end_ns), id", "worst": "ifNull(fidelity, 2), bitNot(end_ns), id"}
+_SORTS: dict[Order, str] = {"newest": "end_ns DESC, id", "worst": "ifNull(fidelity, 2), end_ns DESC, id"}
 _MOST_CHOICES = 200
 
 
@@ -32,7 +32,7 @@ def list_runs(
         keys = database.rows(f"SELECT {_KEYS[order]} FROM runs FINAL WHERE id = {literal(after)}")
         where = f"{where} AND ({_KEYS[order]}) > {literal(tuple(keys[0]))}" if keys else "0"
     # FINAL would merge the whole table first. Taking a few rows and dropping the replaced ones is ten times quicker.
-    asked = limit + 20
+    asked = limit + min(2 * limit + 20, 300)
     while True:
         rows = database.rows(f"""
             SELECT revision, {COLUMNS} FROM runs WHERE {where} AND NOT deleted ORDER BY {_SORTS[order]} LIMIT {asked:d}

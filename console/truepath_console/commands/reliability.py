@@ -37,6 +37,7 @@ def reliability(
     ] = "outcome",
     template: Annotated[Path | None, typer.Option("--template", "-t", metavar="FILE", help="For verdicts.")] = None,
     as_json: options.Json = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as one HTML file.")] = None,
     within: Annotated[int, _asks("--within", "STEPS", "The chance of success within this many steps.")] = 20,
     target: Annotated[float | None, _asks("--target", "CHANCE", "The step budget for this chance.")] = None,
     ks: Annotated[list[int] | None, _asks("--k", "K", "pass^k and pass@k for this k too.")] = None,
@@ -102,6 +103,10 @@ def reliability(
         edits=edits,
         seed=seed,
     )
+    if html:
+        from truepath_console.pages.files import write_reliability
+
+        write_reliability(html, report, runs, success)
     if as_json:
         terminal.print_json(report)
     else:

@@ -1,31 +1,26 @@
 """Reliability, reproducibility, and two versions compared. The heavy imports wait for their first reader."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, BackgroundTasks, HTTPException, Query, Request, Response
 
 from truepath_analytics.jobs.statistics import CONSISTENCY, RELIABILITY, key_of
-from truepath_analytics.runs.table import Selection
 from truepath_collector.errors import UserError
+from truepath_console.comparing import Comparisons
 from truepath_console.pages.chain import drawings
 from truepath_console.pages.rendering import render
 from truepath_console.pages.subject import subject
 from truepath_console.pages.views.runs import NO_SUCH_RUN
-from truepath_console.recent import Recent
 from truepath_console.services import Services
-
-if TYPE_CHECKING:
-    from truepath_analytics.compare import Comparison
 
 Change = Literal["retry", "fallback", "avoid", "transition"]
 
 TASKS_A_PAGE = 50
-RUNS_COMPARED = 5_000
 
 
 def attach(router: APIRouter, services: Services) -> None:
-    database, comparisons = services.database, Recent["Comparison"](services.changes)
+    database, comparisons = services.database, Comparisons(services)
 
     def stored(kind: str, about: dict[str, Any]) -> dict[str, Any]:
         document = services.documents.get(kind, key_of(about["workflow"], about["version"]))
@@ -83,18 +78,6 @@ def attach(router: APIRouter, services: Services) -> None:
             steps=side_by_side(runs[first], runs[second]),
         )
 
-    def compared(workflow: str, baseline: str, candidate: str) -> "Comparison":
-        from truepath_analytics.observations import comparison_of
-        from truepath_console.scored import scored
-        from truepath_console.sources import StoreSource
-
-        source, template = StoreSource(database), services.library.templates.get(workflow)
-        old, new = (
-            scored(source, template, Selection(workflow=workflow, version=version), RUNS_COMPARED)
-            for version in (baseline, candidate)
-        )
-        return comparison_of(old, new, template)
-
     @router.get("/compare")
     def compare(
         request: Request, afterwards: BackgroundTasks, workflow: str = "", baseline: str = "", candidate: str = ""
@@ -106,9 +89,7 @@ def attach(router: APIRouter, services: Services) -> None:
             candidate = candidate if candidate in versions else versions[-1]
             baseline = baseline if baseline in versions else versions[max(0, versions.index(candidate) - 1)]
             if baseline != candidate:
-                key = (workflow, baseline, candidate)
-                template = services.library.templates.get(workflow)
-                answer = comparisons.get((key, template), lambda: compared(*key), afterwards)
+                answer = comparisons.get(workflow, baseline, candidate, afterwards)
         return render(request, "compare.html", **about, baseline=baseline, candidate=candidate, answer=answer)
 
 
