@@ -12,7 +12,7 @@ from tests.console.site import MARKUP, PAYMENTS, SKIPS
 from tests.support import Trace, eventually
 from truepath_analytics.fidelity import parse_template
 
-HTML = {"accept": "text/html"}
+HTML, JSON = {"accept": "text/html"}, {"content-type": "application/json"}
 
 
 def every_page(server, **query):
@@ -100,6 +100,8 @@ def test_reviews_leave_the_queue_add_up_by_rule_and_keep_their_history(site):
     assert [each["note"] for each in (*lines[SKIPS[4]]["earlier"], lines[SKIPS[4]])] == ["first", "on second thoughts"]
     assert lines[SKIPS[4]]["run"]["verdict"] == "fail"
 
+    half_a_letter = json.dumps({"run_id": SKIPS[5], "decisions": {"precondition:debit": "accepted"}, "note": "\ud83d"})
+    assert site.http.post("/api/reviews", content=half_a_letter, headers=JSON).status_code == 422
     assert review("nobody", "confirmed").status_code == 404
     assert "nothing to review" in review("pay/000", "confirmed").json()["detail"]
     assert "no finding for 'precondition:debit'" in review(MARKUP, "confirmed").json()["detail"]

@@ -16,7 +16,7 @@ _STAND_IN_NS = 30 * 86_400 * 10**9
 
 _RULE_WORDS = {
     "missing": "{0} skipped",
-    "order": "{0} without {1} first",
+    "order": "{0} with no {1} before it",
     "repeat": "{0} repeated too often",
     "forbidden": "{0} used, though forbidden",
     "precondition": "{0} without its precondition",

@@ -62,7 +62,11 @@ def timeline(story: Story) -> Timeline | None:
     def x(time: float) -> float:
         return round((100 - _THINNEST) * (time - first) / (last - first), 2)
 
-    names = list(dict.fromkeys([*story.run.agents, *(row.agent for row in drawn)]))
+    # A skipped step that nobody is blamed for lies in the lane of the call that needed it.
+    owners, following = {}, ""
+    for row in reversed(drawn):
+        owners[row.place] = following = row.agent if row.agent or row.call else following
+    names = list(dict.fromkeys([*story.run.agents, *reversed(owners.values())]))
     shown = names if len(names) <= _MOST_LANES else [*names[: _MOST_LANES - 1], f"{len(names) - _MOST_LANES + 1} more"]
     lanes = [Lane(name or "no agent", n * LANE_HEIGHT) for n, name in enumerate(shown)]
     lane_of = {name: lanes[min(n, len(lanes) - 1)] for n, name in enumerate(names)}
@@ -73,12 +77,12 @@ def timeline(story: Story) -> Timeline | None:
         elif call.kind is Kind.HANDOFF and call.agent in lane_of and call.name in lane_of:
             handoffs.add(Handoff(round(x(call.start), 1), lane_of[call.agent].top, lane_of[call.name].top))
 
-    places, latest = {row.place for row in drawn}, first
+    latest = first
     for row in story.rows:
         start, end = (row.call.start, row.call.end) if row.call else (latest, latest)
         latest = end
-        if row.place in places:
-            lane_of[row.agent].bars.append(Bar(x(start), max(x(end) - x(start), _THINNEST), _style(row), row))
+        if row.place in owners:
+            lane_of[owners[row.place]].bars.append(Bar(x(start), max(x(end) - x(start), _THINNEST), _style(row), row))
     for lane in lanes:
         lane.turns, lane.bars = sorted(set(lane.turns)), _merged(lane.bars)
         _label(lane.bars)

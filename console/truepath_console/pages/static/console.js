@@ -55,8 +55,8 @@ async function refresh() {
     }
     showControls();
   }
-  // A large store is asked less often, so that an open page costs it a twentieth of its time at most.
-  setTimeout(refresh, Math.min(30000, Math.max(2000, 20 * (performance.now() - began))));
+  // A large store is asked less often, so that an open page costs it little.
+  setTimeout(refresh, Math.min(10000, Math.max(2000, 20 * (performance.now() - began))));
 }
 
 document.addEventListener("pointerdown", () => (pressed = true));

@@ -20,7 +20,7 @@ from truepath_console.services import Services
 
 MOST_WORKFLOWS = 30
 MOST_INCIDENTS = 4
-WORST_RUNS = 6
+RUNS_LISTED = 6
 
 
 def attach(router: APIRouter, services: Services) -> None:
@@ -28,17 +28,21 @@ def attach(router: APIRouter, services: Services) -> None:
 
     @router.get("/")
     def overview(request: Request, workflow: str = "", range: trends.Range | None = None) -> Response:
-        present, incidents = trends.presences(database), book.incidents()
-        # The workflow that was asked for, then those in trouble, then the busiest.
+        present, incidents, templates = trends.presences(database), book.incidents(), services.library.templates
+        # The workflow that was asked for, then those in trouble, then those with a template, then the busiest.
         troubled = [incident.workflow for incident in incidents if incident.state == "open"]
-        names = [name for name in dict.fromkeys([workflow, *troubled, *present]) if name in present][:MOST_WORKFLOWS]
+        names = [
+            name
+            for name in dict.fromkeys([workflow, *troubled, *sorted(present, key=lambda name: name not in templates)])
+            if name in present
+        ][:MOST_WORKFLOWS]
         found, kinds = trends.survey(database, trends.windows(database, {n: present[n] for n in names}, range))
         errors = list(services.library.errors.values())
         if not found:
             return render(request, "welcome.html", url=services.url, errors=errors)
 
         workflow = next(iter(found))
-        trend, template = found[workflow], services.library.templates.get(workflow)
+        trend, template = found[workflow], templates.get(workflow)
         window = trend.window
         recent = [
             each
@@ -48,7 +52,8 @@ def attach(router: APIRouter, services: Services) -> None:
         views = book.views(recent, time.time())
         weighted = trends.sampled(database, kinds[workflow])
         added_up = totals(weighted, template)
-        failing = Selection(workflow=workflow, verdict="fail", since_ns=window.since_ns).sql()
+        failed = trend.overall.failed
+        listed = Selection(workflow=workflow, verdict="fail" if failed else "", since_ns=window.since_ns)
         return render(
             request,
             "overview.html",
@@ -67,7 +72,7 @@ def attach(router: APIRouter, services: Services) -> None:
             workflows=[(name, found[name], trend_chart(found[name])) for name in present if name in found],
             more_workflows=max(0, len(present) - MOST_WORKFLOWS),
             troubled=troubled,
-            worst=list_runs(database, failing, "worst", WORST_RUNS) if trend.overall.failed else [],
+            runs=list_runs(database, listed.sql(), "worst" if failed else "newest", RUNS_LISTED),
         )
 
 
