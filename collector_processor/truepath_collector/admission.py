@@ -22,6 +22,7 @@ from truepath_collector.store.extras import dump_extras, dump_origin
 # Parsed, a request of nothing but tiny messages takes 70 times its size. Each has a length byte below 32.
 MAX_SMALL_FIELDS = 10_000_000
 _LARGE_BYTES = bytes(range(32, 256))
+_SPANS_A_SEARCH = 16
 _HOST_KEYS = ("host.id", "host.name", "k8s.node.name")
 BAD_IDS = "a span needs a 16-byte trace id and an 8-byte span id, neither all zeros, and an 8-byte parent id or none"
 
@@ -78,9 +79,11 @@ class Admission:
         for resource in request.resource_spans:
             for scope in resource.scope_spans:
                 sent, encoded = len(scope.spans), scope.SerializeToString()
-                if not probe.scope_is_simple(encoded, sent) or self._hints.Match(encoded):
+                changed = bool(self._hints.Match(encoded)) and self._mask_suspects(scope.spans)
+                if not probe.scope_is_simple(encoded, sent):
+                    changed = True
                     self._prepare_each(scope)
-                    encoded = scope.SerializeToString()
+                encoded = scope.SerializeToString() if changed else encoded
                 admitted.spans += len(scope.spans)
                 admitted.rejected += sent - len(scope.spans)
                 if scope.spans:
@@ -89,14 +92,23 @@ class Admission:
                     admitted.groups.append(encoded + self._describe(origin.SerializeToString()))
         return admitted
 
+    def _mask_suspects(self, spans: Sequence[Span]) -> bool:
+        """Returns whether anything changed. Most suspects are innocent: a hexadecimal id can look like a card."""
+        changed = False
+        for start in range(0, len(spans), _SPANS_A_SEARCH):
+            some = spans[start : start + _SPANS_A_SEARCH]
+            encoded = [span.SerializeToString() for span in some]
+            if self._hints.Match(b"\0".join(encoded)):
+                for span, before in zip(some, encoded, strict=True):
+                    if self._hints.Match(before):
+                        self._mask_span(span)
+                        changed |= span.SerializeToString() != before
+        return changed
+
     def _prepare_each(self, scope: ScopeSpans) -> None:
         spans = [span for span in scope.spans if _has_ids(span)]
         for span in spans:
-            encoded = span.SerializeToString()
-            simple = probe.span_is_simple(encoded)
-            if self._hints.Match(encoded):
-                self._mask_span(span)
-            if not simple:
+            if not probe.span_is_simple(span.SerializeToString()):
                 self._flatten(span)
         if len(spans) < len(scope.spans):
             kept = ScopeSpans(spans=spans)

@@ -15,7 +15,9 @@ from truepath_collector.admission import BAD_IDS, Admission
 from truepath_collector.conventions import BUILT_IN, Convention
 from truepath_collector.store.database import Database
 from truepath_collector.store.decoding import install_decoder
-from truepath_collector.store.writer import MAX_BATCH_BYTES, Writer
+from truepath_collector.store.grouping import MAX_BATCH_BYTES
+from truepath_collector.store.journal import Journal, replay
+from truepath_collector.store.writer import Writer
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +46,16 @@ class Collector:
         # spans_received, spans_rejected, requests_invalid and requests_deferred, since this process started.
         self.counts: Counter[str] = Counter()
         self._admission = Admission(conventions, masker or Masker())
+        replay(database)
         self.writer = Writer(database, install_decoder(database, conventions), on_commit)
+        self.journal = Journal(database.journal, self.writer) if database.journal else None
 
     def receive(self, request: ExportTraceServiceRequest, *, imported: bool = False) -> Receipt:
         """Takes `request` over. Imported spans are history: their runs close at once and notify nobody."""
         admitted = self._admission.admit(request)
-        if admitted.groups:
+        if admitted.groups and self.journal and not imported:
+            stored = self.journal.submit(admitted.groups)
+        elif admitted.groups:
             stored = self.writer.submit(admitted.groups, imported=imported)
         else:
             stored = Future()
@@ -72,4 +78,6 @@ class Collector:
         return spans, rejected
 
     def close(self) -> None:
+        if self.journal:
+            self.journal.close()
         self.writer.close()

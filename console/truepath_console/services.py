@@ -108,6 +108,8 @@ def open_services(settings: Settings, url: str, *, keyring: Keyring | None = Non
             scheduler=scheduler,
             on_duty=on_duty,
         )
+        if journal := services.collector.journal:
+            scheduler.every(2, "journal", journal.retry)
         if shared and Role.WORKER in settings.roles:
             stack.enter_context(_among_workers(services, waits))
         stack.callback(scheduler.stop)

@@ -30,6 +30,7 @@ from truepath_collector.errors import InputError, UserError
 from truepath_collector.store import export
 from truepath_collector.store.database import Database, StoreInUse
 from truepath_collector.store.documents import Documents
+from truepath_collector.store.journal import replay
 from truepath_collector.store.schema import migrate, require_current, version
 from truepath_collector.store.sql import literal
 from truepath_console.reports.terminal import warn
@@ -129,6 +130,7 @@ class StoreSource:
         """Scores the spans that are waiting, such as those that came just before a server stopped."""
         if not self._database.embedded:
             return  # A shared store's workers do that.
+        replay(self._database)
         backlog = Backlog(self._database)
         if not backlog.waiting(backlog.position()):
             return
@@ -228,7 +230,7 @@ def load_files(source: Source, files: Sequence[Path], options: readers.ReadOptio
 
         with Progress(console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("Reading", total=readers.total_bytes(files))
-            spans, rejected = source.load(readers.read(files, options, lambda more: bar.advance(task, more)))
+            spans, rejected = source.load(readers.read(files, options, lambda done: bar.update(task, completed=done)))
     else:
         spans, rejected = source.load(readers.read(files, options))
     if rejected and not spans:

@@ -2,11 +2,11 @@
 
 import gzip
 import http.client
-import json
 import resource
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from uuid import uuid4
 
@@ -20,8 +20,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
-from tests.support import PAYMENT_TEMPLATE, Server, Trace, cli, eventually, request_of
+from tests.support import PAYMENT_TEMPLATE, Server, Trace, cli_json, eventually, request_of
+from truepath_collector.collector import Collector
 from truepath_collector.compression import zstd
+from truepath_collector.errors import StoreUnavailable
 from truepath_collector.otlp_json import dump_request
 from truepath_collector.protobuf import text_field
 
@@ -173,6 +175,33 @@ def test_a_disk_that_takes_no_more_gives_503_and_then_recovers(tmp_path):
         assert server.run(run_id)["spans"] == 4
 
 
+def test_what_a_crash_left_in_the_journal_is_there_for_the_next_reader(tmp_path):
+    run_id, request = payment()
+    server = Server(tmp_path).start()
+    server.post(request).raise_for_status()
+    server.kill()
+    (server.data / "journal" / "00000000000000000001.otlp_torn").write_bytes(b"\x01\x02\x03\x04\0\0\0\x09half")
+
+    (run,) = cli_json("runs", "--data", server.data)["runs"]
+
+    assert (run["id"], run["spans"]) == (run_id, 4)
+    assert list((server.data / "journal").iterdir()) == []
+
+
+def test_an_acknowledged_request_whose_insert_fails_is_tried_again(store, tmp_path):
+    store.journal = tmp_path / "journal"
+    with closing(Collector(store)) as collector:
+        store.execute("RENAME TABLE spans TO away")
+        collector.receive(payment()[1]).stored.result()
+        collector.writer.flush()
+        assert isinstance(collector.receive(payment()[1]).stored.exception(), StoreUnavailable)
+        store.execute("RENAME TABLE away TO spans")
+
+        collector.journal.retry()
+
+    assert (store.value("SELECT count() FROM spans"), list(store.journal.iterdir())) == (4, [])
+
+
 def test_twenty_kills_under_load_lose_no_acknowledged_span_and_count_none_twice(tmp_path):
     (tmp_path / "payment.yaml").write_text(PAYMENT_TEMPLATE)
     server = Server(tmp_path, "--templates", tmp_path, "--grace", 0, "--idle", 600)
@@ -218,4 +247,4 @@ def test_twenty_kills_under_load_lose_no_acknowledged_span_and_count_none_twice(
             "unknown": 0,
         }
         assert server.stop(signal.SIGINT) == 0
-    assert json.loads(cli("runs", "--data", server.data, "--latest", 1, "--json").stdout)["summary"]["runs"] == 1
+    assert cli_json("runs", "--data", server.data, "--latest", 1)["summary"]["runs"] == 1

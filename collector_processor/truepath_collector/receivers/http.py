@@ -16,7 +16,7 @@ from truepath_collector.admission import parse_protobuf
 from truepath_collector.compression import MAX_REQUEST_BYTES, UnsupportedEncoding, decompress
 from truepath_collector.errors import BadRequest, StoreUnavailable, TooLarge
 from truepath_collector.receivers.intake import RETRY_AFTER_SECONDS, Intake
-from truepath_collector.store.writer import Overloaded
+from truepath_collector.store.grouping import Overloaded
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 IMPORT_HEADER = "truepath-import"  # marks the request's spans as history

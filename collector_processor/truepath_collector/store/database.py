@@ -70,6 +70,7 @@ class Database:
         self.on_cluster = f" ON CLUSTER '{cluster}'" if cluster else ""
         self.kinds: set[str] = set()  # of document, as far as this process knows: see Documents.has_had
         self.kinds_known = False
+        self.journal: Path | None = None  # the folder for one, if this is the embedded store on disk
         self._connect = connect
         self._idle: list[Client] = []
         self._cleanup = ExitStack()
@@ -98,6 +99,7 @@ class Database:
         scratch.mkdir(mode=0o700)
         usual_scratch, tempfile.tempdir = tempfile.tempdir, str(scratch)
         database = cls(_embedded(str(folder / "clickhouse"), scratch), NAME, str(folder), embedded=True)
+        database.journal = folder / "journal"
         database._cleanup.callback(lock.close)
         database._cleanup.callback(setattr, tempfile, "tempdir", usual_scratch)
         return database

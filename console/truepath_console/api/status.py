@@ -53,6 +53,7 @@ def attach(app: FastAPI, services: Services) -> None:
 
         With a ClickHouse server, `workers` has the process behind each number, or null where none is at work.
         """
+        services.collector.writer.flush()
         spans, waiting = backlog.count_spans()
         lag, workers = services.scoring.lag_seconds, []
         if not services.database.embedded:

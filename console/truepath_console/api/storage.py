@@ -48,4 +48,5 @@ def attach(app: FastAPI, services: Services) -> None:
     @app.get("/api/backup", tags=["storage"], response_class=StreamingResponse, responses={200: {"content": {ZIP: {}}}})
     def whole_store() -> StreamingResponse:
         """For `truepath restore`. It needs an admin token."""
+        services.collector.writer.flush()
         return StreamingResponse(backup.dump(database), media_type=ZIP)

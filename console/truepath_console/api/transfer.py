@@ -47,6 +47,7 @@ def attach(app: FastAPI, services: Services) -> None:
     @app.get("/api/bulk/spans", **_streams("application/octet-stream"))
     def spans(selection: Selected) -> StreamingResponse:
         """OTLP protobuf requests, each after its length in four big-endian bytes."""
+        services.collector.writer.flush()
         return StreamingResponse(map(framed, source.export(selection)), media_type="application/octet-stream")
 
     @app.post("/api/bulk/traces", tags=["bulk"])
