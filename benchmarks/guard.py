@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from itertools import count, islice
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -15,6 +16,7 @@ from truepath_analytics import guard
 
 HERE = Path(__file__).parent
 TEMPLATES = HERE.parent / "examples" / "templates"
+numbers = count()
 
 
 @truepath.step
@@ -39,16 +41,17 @@ def receipt(payment_id, channel, language):
 
 def pay(workflow, payments):
     """One run. Gives its steps and its spans. Every step matches the template, and every rule is kept."""
-    ids = [f"p-{number}" for number in range(payments)]
+    # No id or amount comes twice, so that no cache of values can help.
+    batch = [(f"p-{number}", 1 + number / 100) for number in islice(numbers, payments)]
     with truepath.run(workflow):
         with truepath.agent("intake"):
             auth("c-1", "web", "DE")
         with truepath.agent("risk"):
-            for number, id in enumerate(ids):
-                risk_check(id, id, 120.5 + number % 1000, "EUR")
+            for id, amount in batch:
+                risk_check(id, id, amount, "EUR")
         with truepath.agent("ledger"):
-            for number, id in enumerate(ids):
-                debit(id, id, 120.5 + number % 1000, "EUR")
+            for id, amount in batch:
+                debit(id, id, amount, "EUR")
                 if workflow == "payment":
                     receipt(id, "mail", "de")
     return 1 + payments * (3 if workflow == "payment" else 2)

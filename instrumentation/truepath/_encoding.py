@@ -112,7 +112,7 @@ class Encoder:
         elif operation in (wire.MESSAGE, wire.HANDOFF, wire.READ, wire.WRITE):
             attributes[wire.NAME] = name
         for key, text in span.content.items():
-            attributes[key] = self._mask(text)
+            attributes[key] = span.masked.get(key) or self._mask(text)
             self.size += len(text)
         if span.outcome:
             attributes[wire.OUTCOME] = span.outcome

@@ -48,6 +48,7 @@ class StepScope(Scope[Step]):
         if hook := hooks.installed:
             runtime = _runtime.get()
             arguments = runtime.masker.mask(span.content.get(wire.TOOL_ARGUMENTS, ""))
+            span.masked = {wire.TOOL_ARGUMENTS: arguments}
             try:
                 if span.run:
                     span.call = hooks.StepCall(span.run, span.agent, span.name, arguments)
@@ -72,7 +73,9 @@ class StepScope(Scope[Step]):
         if (call := span.call) and (hook := hooks.installed):
             call.paused = span.outcome == wire.PAUSED
             call.ok = not span.error and not call.paused
-            call.result = _runtime.get().masker.mask(span.content.get(wire.TOOL_RESULT, ""))
+            call.result = span.masked[wire.TOOL_RESULT] = _runtime.get().masker.mask(
+                span.content.get(wire.TOOL_RESULT, "")
+            )
             hook.after_step(call)
 
     def handle(self, span: Span | None) -> Step:

@@ -68,6 +68,8 @@ class Shelves:
                 wanted = [(_SOME_VALUE, False)] if label == HIDDEN_VALUE else [(label, True), (HIDDEN_VALUE, False)]
                 if lacking == "anything":
                     wanted.append((NO_VALUE, True))
+                elif lacking == "others" and label == HIDDEN_VALUE:  # What was not captured may lack it too.
+                    wanted.append((NO_VALUE, False))
             fields.append(name)
             choices.append(wanted)
         indexes = self._indexes.setdefault(shelf, {})

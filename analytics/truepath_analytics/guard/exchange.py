@@ -7,7 +7,8 @@ from truepath_analytics.fidelity import Gap
 from truepath_analytics.fidelity.shelves import Entry, count_before, position_of
 from truepath_analytics.guard.briefs import Brief, Row, pack
 from truepath_analytics.guard.excerpts import excerpt, select
-from truepath_analytics.guard.ledger import RUNNING, Ledger, new_id
+from truepath_analytics.guard.knowledge import RUNNING
+from truepath_analytics.guard.ledger import Ledger
 from truepath_analytics.runs.model import Call, Kind
 
 NOBODY = ""
@@ -18,7 +19,8 @@ _BYTES_A_CALL = 12  # the least, once packed
 class Exchange:
     """Callers hold the ledger's lock. Most runs never leave their process, and never make one of these."""
 
-    def __init__(self) -> None:
+    def __init__(self, ledger: Ledger) -> None:
+        ledger.rename()
         self._heard: dict[tuple[str, int], Entry] = {}
         self._rows: dict[Entry, Row] = {}
         self._gaps: dict[tuple[str, str], int] = {}
@@ -30,7 +32,6 @@ class Exchange:
 
     def tell(self, ledger: Ledger, limit: int, *, handoff: bool) -> str:
         """The newest calls that fit in `limit` bytes, and the latest of each step. Empty if nothing fits."""
-        ledger.settle()
         plan, known = ledger.plan, ledger.known
         away = self._away | ({ledger.id} if self._unanswered else set())
         facts = {name: value for name, value in known.facts.items() if not isinstance(value, Gap)}
@@ -53,7 +54,7 @@ class Exchange:
         while True:
             cut = len(known.entries) - room
             kept = sorted(latest.union(known.entries[cut:]), key=position_of)
-            rows = [self._row(ledger, entry, limit // 4) for entry in kept if entry.steps]
+            rows = [self._row(ledger, entry, limit // 4) for entry in kept if entry.call.kind is not Kind.PREVENTED]
             text = pack(brief._replace(rows=rows, gaps=self._left_out(ledger, cut, latest, handoff=handoff)))
             if len(text) <= limit:
                 return text
@@ -73,7 +74,9 @@ class Exchange:
             arguments = excerpt(call.arguments, fields.arguments, limit)
         took = None if call.end == RUNNING else call.end - call.start
         result = excerpt(call.result, fields.result, limit)
-        row = Row(call.span_id, call.start, took, is_message, call.name, call.agent, call.ok, arguments, result)
+        row = Row(
+            call.span_id or ledger.id, call.start, took, is_message, call.name, call.agent, call.ok, arguments, result
+        )
         if took is not None:
             self._rows[entry] = row
         return row
@@ -93,7 +96,6 @@ class Exchange:
 
     def hear(self, ledger: Ledger, brief: Brief | None, *, fresh: bool) -> None:
         """`fresh` says that the ledger was made for this carrier, and so knows nothing else of the run."""
-        ledger.settle()
         plan, known = ledger.plan, ledger.known
         if brief is None:
             # To a ledger that is under way this is no answer, so its hand-off stays unanswered.
@@ -119,6 +121,7 @@ class Exchange:
         self._take_calls(ledger, brief.rows, strange)
 
     def _note_gap(self, ledger: Ledger, step: str, holder: str, until: int) -> None:
+        ledger.shortcut = None
         missing_until = ledger.known.missing_until
         missing_until[step] = max(until, missing_until.get(step, 0))
         self._gaps[step, holder] = max(until, self._gaps.get((step, holder), 0))
@@ -130,12 +133,13 @@ class Exchange:
             if row.origin == ledger.id or (entry and (row.took is None or entry.call.end != RUNNING)):
                 continue
             kind = Kind.MESSAGE if row.is_message else Kind.STEP
-            if not (duty := ledger.plan.duty(kind, row.name)).remembered:
+            if not ((duty := ledger.plan.duty(kind, row.name)).remembered or row.is_message):
                 continue
             # Under another template, a field that was not carried would look absent.
             content = (row.arguments, row.result) if strange.isdisjoint(duty.steps) else ("", "")
             end = RUNNING if row.took is None else row.start + row.took
             call = Call(kind, row.name, row.agent, row.ok, row.start, end, *content, span_id=row.origin)
+            ledger.shortcut = None
             if entry:
                 entry.call = call
                 ledger.known.update(entry)
@@ -145,5 +149,7 @@ class Exchange:
 
     def forked(self, ledger: Ledger) -> None:
         """In the child, the calls so far are another process's."""
-        self._heard = {(entry.call.span_id, entry.call.start): entry for entry in ledger.known.entries}
-        ledger.id = new_id()
+        for entry in ledger.known.entries:
+            entry.call.span_id = entry.call.span_id or ledger.id
+            self._heard[entry.call.span_id, entry.call.start] = entry
+        ledger.rename()

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from threading import RLock
 from time import time_ns
 from typing import Literal, Self
@@ -37,7 +38,7 @@ class _Shared(Ledger):
 
     @property
     def exchange(self) -> Exchange:
-        self._exchange = self._exchange or Exchange()
+        self._exchange = self._exchange or Exchange(self)
         return self._exchange
 
 
@@ -82,11 +83,7 @@ class Guard(hooks.Hook):
         try:
             ledger = call.run.state or self._ledger(call.run, plan)
             with ledger.lock:
-                entry, objections = ledger.begin(call.name, call.agent, call.arguments, duty)
-                if duty.remembered and not (objections and self._stops(objections)):
-                    call.state = entry
-                else:
-                    ledger.known.discard(entry)
+                call.state, objections = ledger.begin(call.name, call.agent, call.arguments, duty, self._blocking)
         except Exception as error:
             objections = _after_fault(duty, error)
         if objections:
@@ -100,24 +97,25 @@ class Guard(hooks.Hook):
         """A lost carrier must not be a way round the rules that matter most."""
         for name, plan in self._plans.items():
             duty = plan.duty(Kind.STEP, call.name)
-            duty = duty._replace(rules=tuple(rule for rule in duty.rules if rule.severity == "critical"))
+            duty = replace(duty, rules=tuple(rule for rule in duty.rules if rule.severity == "critical"))
             if not duty.rules:
                 continue
             try:
-                ledger = _Shared(plan)
-                ledger.known.facts[CUT] = CUT
+                ledger = _Shared(plan, {CUT: CUT})
+                ledger.shortcut = None
                 ledger.exchange.hear(ledger, None, fresh=True)
-                objections = list(map(_outside, ledger.begin(call.name, call.agent, call.arguments, duty)[1]))
+                _, objections = ledger.begin(call.name, call.agent, call.arguments, duty, self._blocking)
+                objections = list(map(_outside, objections))
             except Exception as error:
                 objections = _after_fault(duty, error)
             if objections:
                 self._decide(call, name, objections)
 
     def message(self, run: RunInfo, agent: str, role: str, text: str) -> None:
-        if (plan := self._plan(run)) and plan.duty(Kind.MESSAGE, role).remembered:
+        if (plan := self._plan(run)) and plan.reads_messages:
             ledger = run.state or self._ledger(run, plan)
             with ledger.lock:
-                ledger.said(role, agent, text)
+                ledger.said(role, agent, text, plan.duty(Kind.MESSAGE, role))
 
     def carry(self, run: RunInfo, handoff: bool) -> str:
         if (plan := self._plan(run)) is None:
@@ -159,27 +157,23 @@ class Guard(hooks.Hook):
                 return run.state  # type: ignore[no-any-return]
             ledger, paused = self._ledgers.get(key), self._paused.pop(key, None)
             if ledger is None or (ledger.finished and not run.resumed and paused is None):
-                ledger = self._ledgers[key] = _Shared(plan)
-                if plan.run_fields:
-                    ledger.known.facts = _facts(run)
+                ledger = self._ledgers[key] = _Shared(plan, _facts(run) if plan.run_fields else {})
                 if paused is not None:
                     ledger.exchange.hear(ledger, unpack(paused), fresh=True)
             run.state = ledger
             return ledger
 
-    def _stops(self, objections: list[Objection]) -> bool:
-        return self._blocking and any(each.stops for each in objections)
-
     def _decide(self, call: StepCall, workflow: str, objections: list[Objection]) -> None:
+        stopping = [each for each in objections if each.stops]
         decision = Decision(
             run_id=call.run.id,
             workflow=workflow,
             agent=call.agent,
             step=call.name,
             objections=tuple(objections),
-            blocked=self._stops(objections),
+            blocked=self._blocking and bool(stopping),
         )
-        if stopping := [each for each in objections if each.stops]:
+        if stopping:
             verb, rules = "blocked" if decision.blocked else "would block", ", ".join(each.rule for each in stopping)
             log.warning("Truepath: the guard %s %r in run %r: %s", verb, call.name, call.run.id, rules)
         for each in objections:
@@ -202,7 +196,8 @@ class Guard(hooks.Hook):
         self._lock = RLock()
         for ledger in list(self._ledgers.values()):
             ledger.lock = RLock()
-            ledger.exchange.forked(ledger)
+            if ledger._exchange:
+                ledger._exchange.forked(ledger)
 
 
 def install(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from truepath_analytics.fidelity import Gap, History, Step
-from truepath_analytics.fidelity.content import HIDDEN_VALUE
+from truepath_analytics.fidelity.content import HIDDEN_VALUE, Texts
 from truepath_analytics.fidelity.expression import Reader, Truth, constant
 from truepath_analytics.fidelity.history import Before
 from truepath_analytics.fidelity.shelves import Entry, Match
@@ -16,12 +16,12 @@ UNHEARD = Gap("unknown", "may have been called in a part of the run that this pr
 AWAY = Gap("unknown", "a hand-off has not been answered, so what was done there is not known here")
 UNSAID = Gap("unknown", "cannot be seen, as no message of this run was given to truepath.message")
 
-_RUN = Run("")
+RUNNING = 1 << 62  # the end of a call that has none yet
 
 
 class Knowledge(History):
-    def __init__(self, process: Process) -> None:
-        super().__init__(process, _RUN)
+    def __init__(self, process: Process, run: Run, texts: tuple[Texts, Texts] | None = None) -> None:
+        super().__init__(process, run, texts)
         self.facts: dict[str, Any] = {}  # `run`, as expressions see it
         self.missing_until: dict[str, int] = {}  # by step: calls that began by then may be missing
         self.away = False  # whether a hand-off has not been answered
@@ -37,8 +37,8 @@ class Knowledge(History):
 
     def discard(self, entry: Entry) -> None:
         self.remove(entry)
-        entry.steps = ()
-        while self.entries and not self.entries[-1].steps:
+        entry.steps, entry.call.kind = (), Kind.PREVENTED
+        while self.entries and self.entries[-1].call.kind is Kind.PREVENTED:
             self._pop()
 
     def merge(self, calls: Iterable[Call]) -> list[Entry]:

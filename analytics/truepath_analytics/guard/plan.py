@@ -1,29 +1,48 @@
 """What a template asks of the guard: which rules to check at a call, and what to remember of it."""
 
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
-from truepath_analytics.fidelity import Scorer, Step, Template
+from truepath_analytics.fidelity import Step, Template
+from truepath_analytics.fidelity.content import Texts
 from truepath_analytics.fidelity.expression import RUN
 from truepath_analytics.fidelity.reading import Fields, expressions, fields_read
-from truepath_analytics.fidelity.rules import Arguments, CallRule, Condition, Order, Repeat
+from truepath_analytics.fidelity.rules import Arguments, CallRule
+from truepath_analytics.guard.needs import Need, is_local, needs
 from truepath_analytics.runs.model import Kind
 
 
-class Duty(NamedTuple):
+class Index(NamedTuple):
+    """A `Need`, numbered."""
+
+    number: int
+    fields: tuple[str, ...]
+    every: bool
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Duty:
     """For the calls of one name."""
 
     steps: tuple[str, ...]
     rules: tuple[CallRule, ...]
     remembered: bool  # whether a later call's rules may ask about it
     fields: Fields
+    # For the shortcut. A group is a set of fields on which calls are matched, and is named by its place in `groups`.
+    groups: tuple[tuple[str, ...], ...]
+    is_keyed: bool
+    asks: tuple[tuple[int, int], ...]  # the number and group of each index that its rules read
+    joins: tuple[tuple[Index, int], ...]
+    memory: dict[Hashable, Callable[[Texts, Texts], bool]] | None  # None if its rules allow no shortcut
 
 
 class Plan:
     def __init__(self, template: Template) -> None:
-        self.template, self.scorer = template, Scorer(template)
+        self.template = template
         process = template.process
         # A message has been said by the time we hear of it, so its own rules are left to the scorer.
         self._rules = [
@@ -32,8 +51,10 @@ class Plan:
         # A schema reads only the call that is being checked, so it is no reason to keep or carry anything.
         self._reading = replace(template, rules=tuple(rule for rule in self._rules if not isinstance(rule, Arguments)))
         self.duty = lru_cache(maxsize=4096)(self._duty)
-        self.remembered = {step for rule in self._rules for step in _steps_read(rule)}
-        self.remembered.update(step.id for step in template.steps if step.message)
+        wanted = dict.fromkeys(need for rule in self._rules for need in needs(process, rule))
+        self._indexes: dict[Need, Index] = {need: Index(number, *need[1:]) for number, need in enumerate(wanted)}
+        self.remembered = {need.step for need in wanted}
+        self.reads_messages = any(process.steps[step].message for step in self.remembered)
         # A `when` is also tested against calls that failed.
         self.shelves = {
             step: (step, "tried" if step in process.watchers else "done")
@@ -47,23 +68,23 @@ class Plan:
     def _duty(self, kind: Kind, name: str) -> Duty:
         steps = self.template.process.matching(kind, name)
         rules = tuple(rule for rule in self._rules if rule.owner.id in steps)
-        return Duty(steps, rules, not self.remembered.isdisjoint(steps), fields_read(self._reading, kind, name))
+        asks = dict.fromkeys(self._indexes[need] for rule in rules for need in needs(self.template.process, rule))
+        joins = [index for need, index in self._indexes.items() if need.step in steps]
+        groups = tuple(dict.fromkeys(index.fields for index in (*asks, *joins)))
+        return Duty(
+            steps=steps,
+            rules=rules,
+            remembered=not self.remembered.isdisjoint(steps),
+            fields=fields_read(self._reading, kind, name),
+            groups=groups,
+            is_keyed=any(groups),
+            asks=tuple((index.number, groups.index(index.fields)) for index in asks),
+            joins=tuple((index, groups.index(index.fields)) for index in joins),
+            memory={} if all(map(is_local, rules)) else None,
+        )
 
     def _signature(self, step: Step) -> int:
         """Equal in two templates whose guards carry the same of this step, so that a release can change the rest."""
         names = [(Kind.MESSAGE, step.message)] if step.message else [(Kind.STEP, name) for name in step.match]
         fields = [sorted(map(ascii, side)) for kind, name in names for side in self.duty(kind, name).fields]
         return crc32(ascii((self.shelves[step.id], [name for _, name in names], fields)).encode())
-
-
-def _steps_read(rule: CallRule) -> set[str]:
-    steps: set[str] = set()
-    if when := rule.owner.when:
-        steps.update(when.steps)
-    if isinstance(rule, Repeat):
-        steps.add(rule.owner.id)
-    elif isinstance(rule, Order):
-        steps.update((rule.after.id, *(rule.after.when.steps if rule.after.when else ())))
-    elif isinstance(rule, Condition):
-        steps.update(rule.expression.steps)
-    return steps

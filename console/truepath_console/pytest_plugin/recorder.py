@@ -22,6 +22,10 @@ _NO_RUN = (
 )
 
 
+class _IsAsync(TypeError):
+    pass
+
+
 @dataclass
 class _Attempt:
     requests: list[bytes] = field(default_factory=list)
@@ -79,11 +83,9 @@ class Recorder:
         attempts = _attempts(times)
         for attempt in attempts:
             with self._trying(attempt):
-                answer = None
-                answer = case()
-            if inspect.isawaitable(answer):
-                getattr(answer, "close", bool)()
-                raise TypeError("the case is async: use `await truepath_runs.repeat_async(...)`")
+                if inspect.iscoroutine(answer := case()):
+                    answer.close()
+                    raise _IsAsync("the case is async: use `await truepath_runs.repeat_async(...)`")
         return self._trials(attempts, workflow)
 
     async def repeat_async(self, case: Callable[[], Awaitable[object]], times: int, *, workflow: str = "") -> "Trials":
@@ -98,6 +100,8 @@ class Recorder:
         before = len(self._requests())
         try:
             yield
+        except _IsAsync:
+            raise
         except Exception as error:
             attempt.error = error
         attempt.requests = self._requests()[before:]
