@@ -116,6 +116,8 @@ class StoreSource:
         return counts
 
     def stored_traces(self, ids: Sequence[str]) -> dict[str, set[bytes]]:
+        if not ids:
+            return {}
         # Spans that still wait to be scored have no links yet, so they are searched as well.
         backlog = Backlog(self._database)
         waiting = [(each.writer, each.batch) for each in backlog.waiting(backlog.position())]

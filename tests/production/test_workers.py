@@ -9,7 +9,7 @@ import pytest
 
 from tests.spine.pipeline import Pipeline
 from tests.support import Trace, eventually, request_of
-from truepath_analytics.jobs.crew import Crew, ask_to_rescore, rescore_as_asked
+from truepath_analytics.jobs.crew import Crew, InStep, ask_to_rescore, rescore_as_asked
 from truepath_analytics.jobs.leases import Lease
 from truepath_analytics.jobs.removal import RemovalJob, request_erasure
 from truepath_analytics.jobs.scoring import ScoringJob
@@ -93,6 +93,23 @@ def test_changing_the_number_of_workers_loses_and_repeats_nothing(flow, store):
     assert flow.verdicts() == expected
     assert seen == Counter(expected.keys())
     assert flow.spans() == store.value("SELECT uniqExact(trace_id, span_id) FROM spans")
+
+
+def test_detectors_wait_a_while_for_a_worker_that_is_behind(flow, store):
+    Crew(store, 0, 2, flow.worker).join()
+    ahead = [0]
+    detect = InStep(store, lambda: "ran", lambda: time.time() + ahead[0])
+
+    def after(seconds):
+        ahead[0] += seconds
+        return detect()
+
+    assert (after(0), after(3)) == (False, "ran")
+    flow.store(*Trace("r").payment())
+    flow.worker(0, 2).run()
+    assert (after(3), after(20), after(20)) == (False, False, "ran")
+    flow.worker(1, 2).run()
+    assert after(3) == "ran"
 
 
 def test_a_request_to_rescore_reaches_the_runs_own_worker(flow, store):

@@ -5,6 +5,7 @@ new workers start from there. Whatever was scored beyond it is scored again alik
 """
 
 import logging
+import time
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -16,6 +17,7 @@ from truepath_collector.store.documents import Documents
 from truepath_collector.store.sql import literal
 
 CREW, MAIL = "crew", "runs to rescore"
+BEHIND_SECONDS, SETTLING_SECONDS, LONGEST_HOLD = 2, 2, 30
 
 log = logging.getLogger("truepath")
 
@@ -41,6 +43,29 @@ def rescore_as_asked(database: Database, scoring: ScoringJob) -> None:
         # Only just past the request that was answered, so that a newer one stands.
         answered = ",".join(literal((MAIL, run_id, revision + 1, 1)) for run_id, revision in rows)
         database.execute(f"INSERT INTO documents (kind, key, revision, deleted) VALUES {answered}")
+
+
+class InStep:
+    """Holds a job back, for a while, when a worker is behind.
+
+    A worker that catches up closes old runs after the others have closed newer ones. Read as they come, good runs
+    from before a drop would look like a recovery from it.
+    """
+
+    def __init__(self, database: Database, job: Callable[[], object], clock: Callable[[], float] = time.time) -> None:
+        self._database, self._job, self._clock = database, job, clock
+        self._held_since: float | None = None
+        self._behind_at: float | None = None
+
+    def __call__(self) -> object:
+        backlog, now = Backlog(self._database), self._clock()
+        oldest = [each.batch / 1e6 for position in positions(self._database) for each in backlog.waiting(position)[:1]]
+        # A process that has just taken over has runs to close, whether or not any spans are waiting.
+        if self._behind_at is None or now - min(oldest, default=now) > BEHIND_SECONDS:
+            self._behind_at, self._held_since = now, self._held_since or now
+        elif now - self._behind_at > SETTLING_SECONDS:
+            self._held_since = None
+        return self._job() if self._held_since is None or now - self._held_since > LONGEST_HOLD else False
 
 
 class Crew:

@@ -23,7 +23,7 @@ from truepath_collector.store.usage import wait_for_replaced_parts
 
 DAY = 86_400_000_000  # in batch numbers; the table of spans has a partition for each
 ABOUT_A_RUN = ("review", "judgement")  # kinds of document whose key is a run's id
-REPORTS = (RELIABILITY, CONSISTENCY, HEADLINES)  # worked out again from the runs that are left
+REPORTS = (RELIABILITY, CONSISTENCY, HEADLINES)  # They quote runs, and are worked out again from those left.
 SWEEP_SECONDS = 60
 CLEARING_SECONDS = 30
 SPANS_A_TURN = 1_000_000
@@ -62,7 +62,7 @@ class RemovalJob:
         self.deletions = 0  # since this process started, so other jobs can tell that runs have gone
         self._database, self._documents = database, Documents(database)
         self._keep_spans, self._keep_scores, self._clock = keep_spans, keep_scores, clock
-        self._asked = True
+        self._asked, self._reports_in_doubt = True, False
         self._swept_at = float("-inf")
         self._steps: deque[int] = deque()  # the horizons still to reach, each about SPANS_A_TURN past the last
 
@@ -85,6 +85,9 @@ class RemovalJob:
             return True
         if 0 <= self._clock() - self._swept_at < SWEEP_SECONDS:
             return False
+        if self._reports_in_doubt:  # One may have been half made while runs were erased.
+            self._drop_reports()
+            self._reports_in_doubt = False
         # A spool or an import can bring an erased run's spans back, and a pass under way can write its score again.
         if self._documents.has_had(ERASED) and (erased := list(self._documents.all(ERASED))):
             self._erase(erased)
@@ -114,7 +117,8 @@ class RemovalJob:
             self._database.alter("spans", f"DELETE WHERE {spans}")
         self._delete("runs", f"id IN {literal(ids)}")
         if found or any(state != DONE for state in states.values()):
-            self._drop_reports(REPORTS)
+            self._drop_reports()
+            self._reports_in_doubt = True
         self._delete("documents", f"kind IN {literal(list(ABOUT_A_RUN))} AND key IN {literal(ids)}")
         if found and self._database.embedded and self._database.durable:
             # A server clears them away by itself, but this process may be about to end.
@@ -162,7 +166,7 @@ class RemovalJob:
             self._database.alter("spans", f"DROP PARTITION {day}")
             log.info("Deleted the spans that came on %s.", time.strftime("%Y-%m-%d", time.gmtime(day * 86_400)))
         if days:
-            self._drop_reports([CONSISTENCY])  # It quotes arguments.
+            self._drop_reports()
         # These tables are rewritten to be pruned, so each is done once a day at most.
         pruned = self._documents.get("pruned", "") or {"links": 0, "runs": 0}
         if horizon - pruned["links"] >= keep_spans * DAY // 8 and horizon > pruned["links"]:
@@ -176,14 +180,14 @@ class RemovalJob:
 
     def _expire_scores(self, cutoff: int) -> None:
         if self._delete("runs", f"revision < {cutoff}"):
-            self._drop_reports(REPORTS)
+            self._drop_reports()
         about = f"kind IN {literal(list(ABOUT_A_RUN))}"
         keys = f"SELECT DISTINCT key FROM documents WHERE {about}"
         if orphans := self._database.rows(f"{keys} AND key NOT IN (SELECT id FROM runs WHERE id IN ({keys}))"):
             self._delete("documents", f"{about} AND key IN {literal([key for (key,) in orphans])}")
 
-    def _drop_reports(self, kinds: Collection[str]) -> None:
-        self._delete("documents", f"kind IN {literal(list(kinds))}")
+    def _drop_reports(self) -> None:
+        self._delete("documents", f"kind IN {literal(list(REPORTS))}")
         self.deletions += 1
 
     def _delete(self, table: str, condition: str) -> bool:

@@ -76,7 +76,7 @@ def _all_visible(database: Database, batches: Collection[Batch]) -> str:
         return ""
     # The check is inside a scalar subquery, because that is run even when the outer query meets no row.
     check = f"throwIf(uniqExact(writer, batch) < {len(batches)}, 'This replica is behind the last that answered')"
-    return f" AND NOT (SELECT {check} FROM spans WHERE {_in_batches(batches)})"
+    return f" AND (SELECT {check} FROM spans WHERE {_in_batches(batches)}) = 0"
 
 
 def _in_batches(batches: Collection[Batch]) -> str:

@@ -11,10 +11,14 @@ from truepath_analytics.runs.model import Run
 from truepath_analytics.runs.reading import Detail
 from truepath_analytics.runs.sealing import sealed
 from truepath_analytics.runs.summary import RunSummary
+from truepath_collector.errors import UserError
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 
-COLUMNS = ", ".join(field.name for field in fields(RunSummary))
+_FIELDS = [field.name for field in fields(RunSummary)]
+_OWN_FIELDS = _FIELDS.index("workflow")  # the rest are equal wherever these hashes are
+_ALIKE = "score_hash, path_hash"
+COLUMNS = ", ".join(_FIELDS)
 _RUNS_AT_ONCE = 2000
 
 
@@ -33,7 +37,12 @@ class Selection:
     id_prefix: str = ""
     since_ns: int = 0  # by the run's end
     until_ns: int = 0
+    notable: bool = False  # only runs with a rule that is broken or unknown
     plumbing: bool = False  # whether traces with no agent activity count as runs
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.since_ns < 2**64 and 0 <= self.until_ns < 2**64):
+            raise UserError("A time must be in nanoseconds since 1970, and fit in 64 bits.")
 
     def sql(self) -> str:
         exact = ("workflow", "version", "verdict", "outcome", "state", "task_id")
@@ -50,6 +59,8 @@ class Selection:
             terms.append(f"end_ns >= {self.since_ns:d}")
         if self.until_ns:
             terms.append(f"end_ns < {self.until_ns:d}")
+        if self.notable:
+            terms.append("(notEmpty(broken_rules) OR notEmpty(unknown) OR notEmpty(external))")
         if not self.plumbing:
             terms.append("workflow != ''")
         return " AND ".join(terms) or "1"
@@ -108,7 +119,9 @@ class RunTable:
         if not taken:
             return [], moved
         current = f"SELECT * FROM runs WHERE (settled, worker) IN {literal(taken)} ORDER BY revision DESC LIMIT 1 BY id"
-        return self._select(f"({current}) WHERE workflow != '' ORDER BY settled, end_ns"), moved
+        # Workers' passes do not interleave as their runs did.
+        order = "settled, end_ns" if self.database.embedded else "end_ns"
+        return self._select(f"({current}) WHERE workflow != '' ORDER BY {order}"), moved
 
     def runs(self, summaries: Sequence[RunSummary], detail: Detail = Detail.FACTS) -> Iterator[Run]:
         return (assembly.run for assembly in self.assemblies(summaries, detail))
@@ -128,4 +141,14 @@ class RunTable:
                 yield replace(assembly, run=run)
 
     def _select(self, source: str) -> list[RunSummary]:
-        return [RunSummary(*row) for row in self.database.rows(f"SELECT {COLUMNS} FROM {source}")]
+        """In the order that `source` gives. Runs that are alike share their lists, which are read once."""
+        own, shared = _FIELDS[:_OWN_FIELDS], _FIELDS[_OWN_FIELDS:]
+        numbered = f"SELECT *, rowNumberInAllBlocks() AS place FROM (SELECT {COLUMNS}, {_ALIKE} FROM {source})"
+        lists = [f"groupArray({name})" for name in ("place", *own)] + [f"any({name})" for name in shared]
+        groups = self.database.arrow(f"SELECT {', '.join(lists)} FROM ({numbered}) GROUP BY {_ALIKE}")
+        placed: dict[int, RunSummary] = {}
+        for places, *columns in zip(*(column.to_pylist() for column in groups.columns), strict=True):
+            alike = columns[_OWN_FIELDS:]
+            for place, values in zip(places, zip(*columns[:_OWN_FIELDS], strict=True), strict=True):
+                placed[place] = RunSummary(*values, *alike)
+        return [placed[place] for place in range(len(placed))]

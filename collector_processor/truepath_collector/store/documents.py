@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from truepath_collector.errors import UserError
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 
@@ -48,4 +49,7 @@ class Documents:
 
 
 def _dump(body: Any) -> str:
-    return orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS).decode()
+    try:
+        return orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS).decode()
+    except orjson.JSONEncodeError as error:
+        raise UserError(f"This cannot be stored: {error}.") from None

@@ -12,6 +12,7 @@ from truepath_analytics.alerts.incidents import Incident
 from truepath_analytics.alerts.messages import timestamp
 from truepath_analytics.alerts.records import IncidentBook
 from truepath_analytics.jobs.alerting import AlertJob
+from truepath_analytics.jobs.crew import InStep
 from truepath_analytics.jobs.notifying import NotifyJob
 from truepath_analytics.metrics.tally import TALLIES, TALLY
 from truepath_console.services import Services
@@ -133,6 +134,7 @@ def _schedule(services: Services) -> None:
         notify = NotifyJob(services.documents, targets, services.url, SIMULATED if services.settings.simulated else "")
         services.scheduler.every(INTERVAL, "notifying", notify)
         wake = notify.wake
+    job = AlertJob(services.database, services.library, services.url, wake, services.changes)
     services.scheduler.every(
-        INTERVAL, "alerting", AlertJob(services.database, services.library, services.url, wake, services.changes)
+        INTERVAL, "alerting", job if services.database.embedded else InStep(services.database, job)
     )
