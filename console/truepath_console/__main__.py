@@ -1,5 +1,6 @@
 """The `truepath` command."""
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -13,6 +14,8 @@ def main() -> None:
     if not all(importlib.util.find_spec(name) for name in ("typer", "chdb")):
         print("The truepath command needs the [server] extra. Install Truepath again with it.", file=sys.stderr)
         sys.exit(2)
+    # Runs are many small objects with no cycles, and at its usual pace the collector takes a third of the time.
+    gc.set_threshold(50_000, 20, 20)
     import typer
 
     from truepath_console import commands

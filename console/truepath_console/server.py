@@ -1,6 +1,7 @@
 """Runs the server until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -93,6 +94,7 @@ async def _serve(services: Services, listener: socket.socket, url: str, companio
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, beside.cancel)
     services.on_duty.on_replaced = lambda: loop.call_soon_threadsafe(beside.cancel)
+    gc.freeze()  # What start-up made lives for good, and a pause to look through it would show in pages.
     services.scheduler.start()
     _announce(services, url, grpc_address)
     try:

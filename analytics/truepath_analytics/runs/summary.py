@@ -12,7 +12,7 @@ from truepath_analytics.fidelity import DIMENSIONS, Grade
 from truepath_analytics.runs.model import Outcome, Run, State
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Frozen, it would take six times as long to make.
 class RunSummary:
     """Its fields are the table's columns. A run that no template covers has an empty `verdict`."""
 

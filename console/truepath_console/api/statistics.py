@@ -2,23 +2,23 @@
 
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Query
+from fastapi import BackgroundTasks, FastAPI, HTTPException, Query
 
 from truepath_analytics.jobs.statistics import CONSISTENCY, HEADLINES, INTERVAL, RELIABILITY, StatisticsJob, key_of
-from truepath_analytics.runs.table import Selection
 from truepath_collector.errors import UserError
+from truepath_console.comparing import Comparisons
 from truepath_console.services import Services
 
 Names = Annotated[list[str] | None, Query(max_length=20)]
 Name = Annotated[str, Query(min_length=1)]
 
-_RUNS_COMPARED = 5_000
 _DOCUMENTED: dict[str, Any] = {"tags": ["statistics"], "responses": {404: {"description": "Nothing of that name yet"}}}
 
 
 def attach(app: FastAPI, services: Services) -> None:
     job = StatisticsJob(services.runs, services.documents, services.changes)
     services.scheduler.every(INTERVAL, "statistics", job.run)
+    comparisons = Comparisons(services)
 
     def stored(kind: str, workflow: str, version: str) -> dict[str, Any]:
         if (document := services.documents.get(kind, key_of(workflow, version))) is None:
@@ -73,20 +73,16 @@ def attach(app: FastAPI, services: Services) -> None:
         return divergence_of(runs[first], runs[second])
 
     @app.get("/api/compare", **_DOCUMENTED)
-    def compare(workflow: Name, baseline: Name, candidate: Name, tolerance: float = 0.02) -> dict[str, Any]:
-        """`truepath compare --json` on the latest 5,000 runs of two versions."""
-        from truepath_analytics.observations import as_json, comparison_of
-        from truepath_console.scored import scored
-        from truepath_console.sources import StoreSource
+    def compare(
+        workflow: Name, baseline: Name, candidate: Name, afterwards: BackgroundTasks, tolerance: float = 0.02
+    ) -> dict[str, Any]:
+        """`truepath compare --json` on the latest 5,000 runs of two versions, as of `updated`."""
+        from truepath_analytics.observations import as_json
 
-        source, template = StoreSource(services.database), services.library.templates.get(workflow)
-        old, new = (
-            scored(source, template, Selection(workflow=workflow, version=version), _RUNS_COMPARED)
-            for version in (baseline, candidate)
-        )
-        if not old or not new:
+        answer = comparisons.get(workflow, baseline, candidate, afterwards, tolerance)
+        if answer.value is None:
             raise HTTPException(404, "This workflow has no run of that version.")
-        return as_json(comparison_of(old, new, template, tolerance=tolerance))
+        return as_json(answer.value) | {"updated": answer.at}
 
     @app.get("/api/compare/template", tags=["statistics"])
     def template_in_force(workflow: str) -> str | None:

@@ -30,6 +30,7 @@ def check(
     max_unknown: Annotated[float | None, _share("The share of runs whose verdict may be unknown.")] = None,
     junit: Annotated[Path | None, _report("Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, _report("Write a Markdown summary.")] = None,
+    html: Annotated[Path | None, _report("Write the report as one HTML file.")] = None,
     conventions: options.Conventions = None,
     columns: file_options.Columns = None,
     time_format: file_options.TimeFormat = "",
@@ -48,7 +49,8 @@ def check(
     with open_source(files, server, data, template=rules, options=read_options, conventions=table) as source:
         selection = selection_for(source, rules, Selection(workflow=workflow, version=version))
         whole = not workflow and not version and len(source.workflows()) == 1
-        report = fidelity.check_runs(source, rules, selection, spans=source.count_spans() if whole else None)
+        spans = source.count_spans() if whole else None
+        report = fidelity.check_runs(source, rules, selection, spans=spans, every_run=as_json)
     if not report.runs:
         raise UserError("There is no run to check: no span shows a workflow, an agent or a step that was asked for.")
     for warning in report.warnings:
@@ -56,6 +58,10 @@ def check(
     limits = thresholds.Thresholds(min_fidelity=min_fidelity, max_failing=max_failing, max_unknown=max_unknown)
     cases = thresholds.judge(report, limits)
     thresholds.write_reports(report, cases, junit, markdown)
+    if html:
+        from truepath_console.pages.files import write_check
+
+        write_check(html, report, show)
     if as_json:
         terminal.print_json(fidelity.as_json(report) | {"checks": [case._asdict() for case in cases]})
     else:

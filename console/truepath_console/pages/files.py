@@ -28,8 +28,7 @@ _AROUND = 5
 
 def write_check(path: Path, report: FidelityReport, most: int = 20) -> None:
     """`most` runs are told in full, the worst first."""
-    notable = [each for each in report.runs if each.score and (each.score.violations or each.score.unknown)]
-    notable.sort(key=lambda each: (each.summary.verdict != "fail", each.summary.fidelity or 0))
+    notable = report.notable
     scorer, summaries = Scorer(report.template), [each.summary for each in report.runs]
     stories = [(each.summary, tell(each.run, scorer, each.score)) for each in notable[:most] if each.run]
     page = render_file(

@@ -1,7 +1,7 @@
 """What `truepath check` finds, and how it says it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from truepath_analytics.fidelity import Score, Scorer, Template
@@ -18,7 +18,7 @@ from truepath_console.sources import Source
 @dataclass(frozen=True)
 class Checked:
     summary: RunSummary  # with this check's score
-    run: Run | None  # None if it is too large to read
+    run: Run | None  # None if it is too large to read, or had no need to be
     score: Score | None
 
 
@@ -28,6 +28,12 @@ class FidelityReport:
     runs: Sequence[Checked]
     totals: Totals
     spans: int
+
+    @property
+    def notable(self) -> list[Checked]:
+        """The runs with something to explain, the worst first."""
+        notable = (each for each in self.runs if each.score and (each.score.violations or each.score.unknown))
+        return sorted(notable, key=lambda each: (each.summary.verdict != "fail", each.summary.fidelity or 0))
 
     @property
     def warnings(self) -> list[str]:
@@ -40,9 +46,14 @@ class FidelityReport:
         ] + [f"run {run_id} has too many spans to be scored." for run_id in too_large]
 
 
-def check_runs(source: Source, template: Template, selection: Selection, *, spans: int | None) -> FidelityReport:
-    scorer, checked = Scorer(template), []
-    for summary, run in paired(source.summaries(selection), source.runs(selection, detail_for(scorer))):
+def check_runs(
+    source: Source, template: Template, selection: Selection, *, spans: int | None, every_run: bool
+) -> FidelityReport:
+    """Unless `every_run` is wanted in full, one that this template has already found faultless is not read again."""
+    scorer, summaries, checked = Scorer(template), source.summaries(selection), []
+    scored = all(each.template_version == template.version for each in summaries) and not scorer.judged
+    selection = replace(selection, notable=scored and not every_run)
+    for summary, run in paired(summaries, source.runs(selection, detail_for(scorer))):
         score = scorer.score(run) if run else None
         checked.append(Checked(regraded(summary, score.grade, template.version) if score else summary, run, score))
     spans = sum(each.summary.spans for each in checked) if spans is None else spans
@@ -60,8 +71,7 @@ def as_json(report: FidelityReport) -> dict[str, Any]:
 
 
 def print_report(report: FidelityReport, most: int) -> None:
-    notable = [each for each in report.runs if each.score and (each.score.violations or each.score.unknown)]
-    notable.sort(key=lambda each: (each.summary.verdict != "fail", each.summary.fidelity or 0))
+    notable = report.notable
     for each in notable[:most]:
         _print_run(each)
     if len(notable) > most:
