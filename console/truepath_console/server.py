@@ -47,7 +47,9 @@ def run_server(settings: Settings, companion: Companion | None = None) -> None:
     keyring = keyring_for(settings)
     check_tls(settings)
     with listen(settings) as listener:
-        url = f"{'https' if settings.tls_cert else 'http'}://{address_of(settings.host, listener.getsockname()[1])}"
+        # "Every address" is no address to put in a link.
+        host = socket.gethostname() if settings.host in ("", "0.0.0.0", "::") else settings.host
+        url = f"{'https' if settings.tls_cert else 'http'}://{address_of(host, listener.getsockname()[1])}"
         with open_services(settings, url, keyring=keyring) as services:
             if services.database.embedded:
                 (settings.data / ADDRESS_FILE).write_text(url)

@@ -204,10 +204,10 @@ def open_either(
         raise UserError(f"{where}. Name trace files, a running server (--server) or a store's folder (--data).")
     try:
         database = Database.in_folder(folder)
-    except StoreInUse:
+    except StoreInUse as error:
         address = folder / ADDRESS_FILE
         if not address.exists() or not ServerSource(address.read_text()).answers():
-            raise
+            raise StoreInUse(f"{error} If it is a server, name it with --server.") from None
         yield ServerSource(address.read_text())
         return
     with database:
