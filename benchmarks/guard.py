@@ -76,6 +76,18 @@ def cost(workflow, payments, runs, url, guarded):
     return process * 1e6, caller * 1e6, steps, spans
 
 
+def hand_off_cost(payments, repeats=20):
+    """Microseconds to make a hand-off's carrier after that many payments, and its size."""
+    with guard.install(TEMPLATES), truepath.run("checkout"):
+        auth("c-1", "web", "DE")
+        for number in islice(numbers, payments):
+            risk_check(f"p-{number}", f"p-{number}", 1, "EUR")
+        truepath.reply()
+        began = time.thread_time()
+        sizes = [len(*truepath.handoff(to="ledger").values()) for _ in range(repeats)]
+        return (time.thread_time() - began) * 1e6 / repeats, max(sizes)
+
+
 def check_that_it_blocks():
     with guard.install(TEMPLATES), truepath.run("checkout"):
         guard.hook.log.disabled = True
@@ -110,6 +122,10 @@ def main():
                 figure(f"{label} the decorator, process CPU", own, "µs a span")
                 figure(f"{label} the guard adds, to the caller's CPU", waited, "µs a step")
                 ratio(f"{label} added process CPU ÷ the decorator's", added / own, 1, at_most=True)
+        print("Hand-offs")
+        for payments in (3, total):
+            microseconds, size = hand_off_cost(payments)
+            figure(f"after {payments + 1:,} steps, with a carrier of {size:,} bytes", microseconds, "µs")
         truepath.configure(enabled=False)
 
 

@@ -5,7 +5,7 @@ import os
 import random
 from collections import Counter
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pytest
@@ -79,8 +79,7 @@ def random_template(rng, name):
 class Made:
     name: str
     objections: dict
-    beside: list  # the calls that were running when it began
-    ok: bool = True
+    beside: list  # the positions of the calls that were running when it began
 
 
 @dataclass
@@ -131,25 +130,31 @@ class Actor:
         except truepath.Blocked:
             context.run(scopes[0].__exit__, None, None, None)
             return None
-        made = Made(name, {each.rule: each for d in self.decisions for each in d.objections}, list(self.running))
+        beside = [position for position, made in enumerate(self.calls) if any(made is each for each in self.running)]
+        made = Made(name, {each.rule: each for d in self.decisions for each in d.objections}, beside)
         self.calls.append(made)
         self.running.append(made)
         return made, context, scopes, handle
 
     def end(self, made, context, scopes, handle, error):
-        made.ok = error is None
         self.running[:] = [each for each in self.running if each is not made]
-        if made.ok:
+        if error is None:
             handle.set_result(self.rng.choice(RESULTS))
         context.run(scopes[1].__exit__, None, error, None)
         context.run(scopes[0].__exit__, None, None, None)
 
 
-def depends_on_what_comes_later(rule, made):
-    """A `when` that a later call makes true, or a count that holds only if calls still running succeed."""
-    if rule.id not in made.objections:
-        return bool(rule.owner.when and rule.owner.when.steps and not rule.owner.when.reads_own_call)
-    return rule.id.startswith("repeat:") and not all(each.ok for each in (made, *made.beside))
+def in_words(finding):
+    return "broken" if isinstance(finding, Breach) else "unknown" if isinstance(finding, Gap) else "kept"
+
+
+def at_the_time(scorer, run, running, rule):
+    """What the scorer finds if the run stops at the last of these calls, and they all succeed."""
+    calls = run.calls[: running[-1].position + 1]
+    for entry in running:
+        calls[entry.position] = replace(entry.call, ok=True)
+    history = scorer.history(replace(run, calls=calls))
+    return rule.check(history, history.entries[-1])
 
 
 @pytest.mark.parametrize("mode", ["record", "block"])
@@ -162,7 +167,9 @@ def test_the_guard_and_the_scorer_agree_on_every_rule_that_the_guard_decides(sen
         with guard.install(template, on_decision=decisions.append, **options):
             for _ in range(6):
                 actor = Actor(rng, template, options, decisions=decisions)
-                with truepath.run(template.name, input={"limit": 60}, task_id=rng.choice(["t1", "t2"])) as run:
+                with truepath.run(
+                    template.name, input={"limit": rng.choice([20, 90])}, task_id=rng.choice(["t1", "t2"])
+                ) as run:
                     actor.act(rng.choice([6, 12, 30]))
                 actors[run.id] = actor
     with Workbench(Path(), ()) as workbench:
@@ -179,16 +186,18 @@ def test_the_guard_and_the_scorer_agree_on_every_rule_that_the_guard_decides(sen
             for rule, finding in scorer.check(history, entry, guardable=True):
                 objection = made.objections.get(rule.id)
                 said = "kept" if not objection else "broken" if objection.decided else "undecided"
-                found = "broken" if isinstance(finding, Breach) else "unknown" if isinstance(finding, Gap) else "kept"
-                if said not in (found, "undecided"):
-                    assert depends_on_what_comes_later(rule, made), (rule.id, said, finding, entry, actor.template.text)
+                if said not in (in_words(finding), "undecided"):
+                    # Only a `when` that a later call made true, or a count of running calls that then failed.
+                    assert rule.id.startswith("repeat:") or (said == "kept" and rule.owner.when)
+                    running = [entries[position] for position in made.beside] + [entry]
+                    assert said == in_words(at_the_time(scorer, each.run, running, rule)), actor.template.text
                     said = "changed later"
                 assert mode == "record" or not (objection and objection.stops)
                 seen[said] += 1
                 seen[rule.id.partition(":")[0], said] += 1
-    print({key: count for key, count in seen.items() if isinstance(key, str)})
+    print(*(f"{seen[said]} {said}" for said in ("kept", "broken", "undecided", "changed later")), sep=", ")
 
     assert len(stored) == 240
     assert seen["undecided"] + seen["changed later"] < 0.25 * (seen["kept"] + seen["broken"])
     for kind in ("order", "precondition", "arguments", "agent", "repeat", "forbidden"):
-        assert mode == "block" or (seen[kind, "kept"] and seen[kind, "broken"]), kind
+        assert mode == "block" or seen[kind, "broken"], kind

@@ -2,6 +2,7 @@ import asyncio
 import gc
 import os
 import pickle
+import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import truepath
-from tests.guard.support import CHECKOUT, blocked, do, python, rules, screen, template
+from tests.guard.support import CHECKOUT, ROOT, blocked, do, python, rules, screen, template
 from truepath import hooks
 from truepath_analytics import guard
 from truepath_analytics.fidelity import load_template
@@ -263,3 +264,8 @@ def test_it_imports_nothing_of_the_server():
     code = f"import sys; from truepath_analytics import guard; guard.install({str(CHECKOUT)!r}); print(*sys.modules)"
     loaded = {name.partition(".")[0] for name in python("-c", code).split()}
     assert not loaded & {"numpy", "pyarrow", "scipy", "chdb", "clickhouse_connect", "pydantic_ai", "truepath_console"}
+
+
+def test_the_manuals_example_prints_what_it_shows():
+    code, shown = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/guard.md").read_text(), re.DOTALL)[:2]
+    assert python("-c", code, cwd=ROOT) == shown

@@ -45,6 +45,10 @@ class _Holed:
     gap: Gap
 
 
+def _plain(value: Any) -> Any:
+    return value.value if type(value) is _Holed else [] if type(value) is tuple else value
+
+
 class Expression:
     def __init__(self, source: str, steps: Collection[str], own: Collection[str]) -> None:
         """`own` names what it may read of the call itself. Raises ValueError with the cause."""
@@ -80,11 +84,11 @@ class Expression:
     def values(self, readers: Sequence[Reader], arguments: Texts, results: Texts) -> dict[str, object]:
         """What it read, by path."""
         found = ((path, read(arguments, results)) for path, read in zip(self.paths, readers, strict=True))
-        return {str(p): v.value if isinstance(v, _Holed) else v for p, v in found if not isinstance(v, Gap)}
+        return {str(p): _plain(v) for p, v in found if not isinstance(v, Gap)}
 
     def _decide(self, hypothetical: bool, *values: Any) -> Truth:
         data = {
-            variable: value.value if type(value) is _Holed else value
+            variable: _plain(value)
             for variable, value in zip(self._variables, values, strict=True)
             if type(value) is not Gap
         }
@@ -154,6 +158,8 @@ def read_calls(path: Path, entries: Sequence[Entry]) -> Reader:
         return read_call(path, keys[1:], entries[int(index)]) if found else constant(ABSENT)
     if path.mode == "has":
         return constant(True)
+    if not entries and path.mode == "value":
+        return constant(())  # Unlike a list, it lets the answer be remembered.
     use = path.use.each if path.use.each and not (path.use.whole or path.use.searched) else Use(whole=True)
     return lambda arguments, results: _extract(path, (), [_record(e, (), use, arguments, results) for e in entries])
 

@@ -216,7 +216,7 @@ class History:
         bound: list[Entry] = []
         for path in expression.paths:
             if path.root == RUN:
-                readers.append(read_value(path, self._run()))
+                readers.append(self._read_run(path))
                 continue
             target: Entry | Gap = entry or NO_CALL
             if path.root in expression.steps:
@@ -280,6 +280,9 @@ class History:
         if due := self.shelves.find((step.id, "due"), key):
             return any_sure(due) or Gap("unknown", f"the call that makes {step.id} due {UNMATCHED.reason}")
         return self._doubts[step.id] if self.shelves.find((step.id, "perhaps due"), key) else False
+
+    def _read_run(self, path: Path) -> Reader:
+        return read_value(path, self._run())
 
     def _run(self) -> Mapping[str, Any]:
         if self._run_value is None:

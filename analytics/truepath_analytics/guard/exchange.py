@@ -4,6 +4,7 @@ from itertools import count
 
 from truepath.wire import CUT
 from truepath_analytics.fidelity import Gap
+from truepath_analytics.fidelity.content import ABSENT
 from truepath_analytics.fidelity.shelves import Entry, count_before, position_of
 from truepath_analytics.guard.briefs import Brief, Row, pack
 from truepath_analytics.guard.excerpts import excerpt, select
@@ -105,7 +106,9 @@ class Exchange:
         ledger.now = max(ledger.now, brief.now)
         if fresh:
             self._caller, self._called_at = brief.sender, brief.now
-        known.facts = brief.facts | {name: value for name, value in known.facts.items() if not isinstance(value, Gap)}
+        known.facts |= {
+            name: fact for name, fact in brief.facts.items() if isinstance(known.facts.get(name, ABSENT), Gap)
+        }
         known.facts[CUT] = CUT  # what is not there is unknown, not absent
         if brief.sender != ledger.id:
             self._answers = [each for each in dict.fromkeys((*self._answers, *brief.answers, brief.handoff)) if each]
@@ -139,7 +142,7 @@ class Exchange:
             content = (row.arguments, row.result) if strange.isdisjoint(duty.steps) else ("", "")
             end = RUNNING if row.took is None else row.start + row.took
             call = Call(kind, row.name, row.agent, row.ok, row.start, end, *content, span_id=row.origin)
-            ledger.shortcut = None
+            ledger.note_ended(call, duty)
             if entry:
                 entry.call = call
                 ledger.known.update(entry)

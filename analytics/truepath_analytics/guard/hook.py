@@ -77,7 +77,7 @@ class Guard(hooks.Hook):
         if (plan := self._plan(call.run)) is None:
             self._say_once(call.run.workflow, "", f"no template is named {call.run.workflow!r}, so it is not guarded.")
             return
-        duty = plan.duty(Kind.STEP, call.name)
+        duty = plan.step_duty(call.name)
         if not (duty.rules or duty.remembered):
             return
         try:

@@ -16,6 +16,7 @@ from truepath_analytics.guard.plan import Duty, Plan
 from truepath_analytics.guard.shortcut import Keys, Shortcut, keys_of
 from truepath_analytics.runs.model import Call, Kind, Run
 
+_STEP = Kind.STEP
 _SMALL = 512  # A shorter text is kept whole, which is quicker than cutting it down.
 
 Begun = tuple[Call, Duty, Keys]
@@ -30,7 +31,7 @@ class Ledger:
     _known: Knowledge | None = None
 
     def __init__(self, plan: Plan, facts: dict[str, Any]) -> None:
-        self.plan, self.lock, self._facts = plan, RLock(), facts
+        self.plan, self.lock, self.facts = plan, RLock(), facts
         self.shortcut: Shortcut | None = Shortcut()  # None once it would not have all the calls
         # The garbage collector can end a generator's step in the middle of a check, so ends wait here for the next.
         self.ended: deque[tuple[Begun, bool, bool, str, int]] = deque()  # ok, paused, the result, and when
@@ -47,7 +48,7 @@ class Ledger:
         self._settle()
         if self._known is None:
             self._known = Knowledge(self.plan.template.process, Run(""))
-            self._known.facts = self._facts
+            self._known.facts = self.facts
         for call in self._unfiled.values():
             entry = self._known.add(call)
             if call.end == RUNNING:
@@ -69,10 +70,10 @@ class Ledger:
         """Checks a call that is about to run. Unless it is to be blocked, it counts from now as one that succeeds."""
         if self.ended:
             self._settle()
-        call = Call(Kind.STEP, name, agent, True, self.tick(), RUNNING, arguments)
+        call = Call(_STEP, name, agent, True, self.tick(), RUNNING, arguments)
         shortcut, objections = self.shortcut, []
         keys = keys_of(duty, arguments) if shortcut else []
-        if not duty.rules or (shortcut and shortcut.clears(self.plan, duty, call, keys)):
+        if not duty.rules or (shortcut and shortcut.clears(self.plan, duty, call, keys, self.facts)):
             if not duty.remembered:
                 return None, []
             self._unfiled[call.start] = call
@@ -94,9 +95,14 @@ class Ledger:
 
     def said(self, role: str, agent: str, text: str, duty: Duty) -> None:
         self._settle()
-        now, keys = self.tick(), keys_of(duty, "")
+        now = self.tick()
         call = self._unfiled[now] = Call(Kind.MESSAGE, role, agent, True, now, now, text if duty.fields[0] else "")
-        if self.shortcut and self.shortcut.add(duty, call, keys):
+        self.note_ended(call, duty)
+
+    def note_ended(self, call: Call, duty: Duty) -> None:
+        """Tells the shortcut of a call that did not pass through `begin`."""
+        keys = keys_of(duty, call.arguments)
+        if self.shortcut and call.end != RUNNING and self.shortcut.add(duty, call, keys):
             self.shortcut.end(duty, call, keys, happened=True)
         else:
             self.shortcut = None
@@ -113,10 +119,10 @@ class Ledger:
 
     def _settle(self) -> None:
         while self.ended:
-            (call, duty, keys), call.ok, paused, call.result, ended = self.ended.popleft()
+            (call, duty, keys), ok, paused, result, ended = self.ended.popleft()
             if (ended := ended // 1000) > self.now:
                 self.now = ended
-            call.end = self.now
+            call.ok, call.end, call.result = ok, self.now, result
             if len(call.arguments) + len(call.result) > _SMALL:
                 call.arguments = excerpt(call.arguments, duty.fields.arguments, RUNNING)
                 call.result = excerpt(call.result, duty.fields.result, RUNNING)

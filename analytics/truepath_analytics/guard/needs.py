@@ -47,11 +47,7 @@ def needs(process: Process, rule: CallRule) -> Iterator[Need]:
 
 
 def is_local(rule: CallRule) -> bool:
-    """Whether it is decided by the content of the calls that it needs, whenever they were made."""
-    expressions = [rule.owner.when, rule.after.when if isinstance(rule, Order) else None]
-    expressions += [rule.expression] if isinstance(rule, Condition) else []
-    if any(expression and expression.reads_run for expression in expressions):
-        return False
+    """Whether it is decided by the calls that it needs, whichever of those overlapped each other."""
     return not rule.owner.when or rule.owner.when.reads_own_call or _reads_one_call(rule.owner)
 
 

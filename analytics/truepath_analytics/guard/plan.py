@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 from zlib import crc32
 
@@ -11,12 +11,12 @@ from truepath_analytics.fidelity.content import Texts
 from truepath_analytics.fidelity.expression import RUN
 from truepath_analytics.fidelity.reading import Fields, expressions, fields_read
 from truepath_analytics.fidelity.rules import Arguments, CallRule
-from truepath_analytics.guard.needs import Need, is_local, needs
+from truepath_analytics.guard.needs import is_local, needs
 from truepath_analytics.runs.model import Kind
 
 
 class Index(NamedTuple):
-    """A `Need`, numbered."""
+    """What all the rules together need of one step's calls, matched on one set of fields."""
 
     number: int
     fields: tuple[str, ...]
@@ -51,9 +51,12 @@ class Plan:
         # A schema reads only the call that is being checked, so it is no reason to keep or carry anything.
         self._reading = replace(template, rules=tuple(rule for rule in self._rules if not isinstance(rule, Arguments)))
         self.duty = lru_cache(maxsize=4096)(self._duty)
-        wanted = dict.fromkeys(need for rule in self._rules for need in needs(process, rule))
-        self._indexes: dict[Need, Index] = {need: Index(number, *need[1:]) for number, need in enumerate(wanted)}
-        self.remembered = {need.step for need in wanted}
+        self.step_duty = lru_cache(maxsize=4096)(partial(self.duty, Kind.STEP))
+        self._indexes: dict[tuple[str, tuple[str, ...]], Index] = {}
+        for step, fields, every, failed in (need for rule in self._rules for need in needs(process, rule)):
+            was = self._indexes.get((step, fields), Index(len(self._indexes), fields, every, failed))
+            self._indexes[step, fields] = was._replace(every=was.every or every, failed=was.failed or failed)
+        self.remembered = {step for step, _ in self._indexes}
         self.reads_messages = any(process.steps[step].message for step in self.remembered)
         # A `when` is also tested against calls that failed.
         self.shelves = {
@@ -68,8 +71,8 @@ class Plan:
     def _duty(self, kind: Kind, name: str) -> Duty:
         steps = self.template.process.matching(kind, name)
         rules = tuple(rule for rule in self._rules if rule.owner.id in steps)
-        asks = dict.fromkeys(self._indexes[need] for rule in rules for need in needs(self.template.process, rule))
-        joins = [index for need, index in self._indexes.items() if need.step in steps]
+        asks = dict.fromkeys(self._indexes[need[:2]] for rule in rules for need in needs(self.template.process, rule))
+        joins = [index for (step, _), index in self._indexes.items() if step in steps]
         groups = tuple(dict.fromkeys(index.fields for index in (*asks, *joins)))
         return Duty(
             steps=steps,

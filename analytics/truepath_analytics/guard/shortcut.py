@@ -10,8 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from truepath_analytics.fidelity.content import ABSENT, MARK, NO_VALUE, Texts, field_value, parse
+from truepath_analytics.fidelity.expression import Reader, read_value
 from truepath_analytics.fidelity.grader import remembering
 from truepath_analytics.fidelity.history import Trail
+from truepath_analytics.fidelity.syntax import Path
 from truepath_analytics.guard.knowledge import RUNNING, Knowledge
 from truepath_analytics.guard.plan import Duty, Index, Plan
 from truepath_analytics.runs.model import Call, Run
@@ -34,29 +36,32 @@ class Shortcut:
         self._calls: dict[tuple[int, Hashable], tuple[Call, ...]] = {}
         self._has_others: set[int] = set()
 
-    def clears(self, plan: Plan, duty: Duty, call: Call, keys: Keys) -> bool:
+    def clears(self, plan: Plan, duty: Duty, call: Call, keys: Keys, facts: Any) -> bool:
         """Whether the call is sure to keep every rule."""
         if (memory := duty.memory) is None or None in keys:
             return False
-        found = {}
+        found, calls = {}, self._calls
         for index, group in duty.asks:
-            for match in (_SAME, _LACKING, _UNSURE) if index in self._has_others else (_SAME,):
-                for each in self._calls.get((index, match or keys[group]), ()):
-                    found[each.start] = each, match
+            for each in calls.get((index, keys[group]), ()):
+                found[id(each)] = each.start, id(each), each, _SAME
+            if index in self._has_others:
+                for match in (_LACKING, _UNSURE):
+                    for each in calls.get((index, match), ()):
+                        found[id(each)] = each.start, id(each), each, match
         if len(found) > _MOST_CALLS:
             return False
-        found[call.start] = call, _SAME
+        ordered = [*sorted(found.values()), (0, 0, call, _SAME)]
         shape: list[Hashable] = []
         arguments, results = [], []
-        for start in sorted(found):
-            each, match = found[start]
+        for _, _, each, match in ordered:
             shape += each.name, each.kind, each.agent, each.ok, each.end == RUNNING, match
             arguments.append(each.arguments)
             results.append(each.result)
         if (clear := memory.get(key := tuple(shape))) is None:
             if len(memory) >= _MOST_SHAPES:
                 return False
-            clear = memory[key] = _remembered(plan, duty, [found[start] for start in sorted(found)])
+            clear = memory[key] = _remembered(plan, duty, [each[2:] for each in ordered])
+        results.append(facts)
         return clear(arguments, results)
 
     def add(self, duty: Duty, call: Call, keys: Keys) -> bool:
@@ -119,6 +124,12 @@ def _lacks(index: Index, call: Call) -> bool:
     return all(field_value(field, call.arguments, call.result) is ABSENT for field in index.fields)
 
 
+class _Group(Knowledge):
+    def _read_run(self, path: Path) -> Reader:
+        """The run's facts come after the results, so that a remembered probe reads those of the run at hand."""
+        return lambda arguments, results: read_value(path, results[-1])(arguments, results)
+
+
 def _remembered(plan: Plan, duty: Duty, calls: Sequence[tuple[Call, int]]) -> Callable[[Texts, Texts], bool]:
     # Only their shape is kept, as this outlives the run. Whatever has ended did so before the checked call began.
     blank = [
@@ -132,7 +143,7 @@ def _remembered(plan: Plan, duty: Duty, calls: Sequence[tuple[Call, int]]) -> Ca
     process, rules = plan.template.process, duty.rules
 
     def clear(arguments: Texts, results: Texts, trail: Trail) -> bool:
-        history = Knowledge(process, Run(""), (arguments, results))
+        history = _Group(process, Run(""), (arguments, results))
         history.trail = trail
         for call, match in zip(blank, matches, strict=True):
             entry = history.add(call)

@@ -20,8 +20,6 @@ from truepath_collector.store.schema import migrate
 from truepath_console.pytest_plugin.runs import CapturedRun
 from truepath_console.sources import EVERYTHING, StoreSource
 
-_TABLES = ("spans", "links", "runs", "documents")
-
 
 class Workbench:
     def __init__(self, root: Path, conventions: Sequence[Path]) -> None:
@@ -65,7 +63,8 @@ class Workbench:
             self._database = self._cleanup.enter_context(Database.temporary())
             migrate(self._database)
         else:
-            for table in _TABLES:
+            tables = "SELECT name FROM system.tables WHERE database = currentDatabase() AND total_rows > 0"
+            for (table,) in self._database.rows(f"{tables} AND engine LIKE '%MergeTree'"):
                 self._database.execute(f"TRUNCATE TABLE {table}")
         return self._database
 
