@@ -59,8 +59,7 @@ def pay(workflow, payments):
 
 def cost(workflow, payments, runs, url, guarded):
     """Microseconds of the whole process's CPU for a step, and of the calling thread's."""
-    objections = []
-    with guard.install(TEMPLATES, on_decision=objections.append) if guarded else nullcontext():
+    with guard.install(TEMPLATES) if guarded else nullcontext():
         pay(workflow, 1)
         truepath.flush(60)
         urlopen(url).read()
@@ -69,7 +68,6 @@ def cost(workflow, payments, runs, url, guarded):
         caller = time.thread_time() - caller
         assert truepath.flush(60)
         process = time.process_time() - process
-    assert not objections, objections[0]
     # Each run also has a workflow span and three agents' spans, which are not steps.
     spans = steps + 4 * runs
     assert int(urlopen(url).read()) == spans
@@ -88,7 +86,12 @@ def hand_off_cost(payments, repeats=20):
         return (time.thread_time() - began) * 1e6 / repeats, max(sizes)
 
 
-def check_that_it_blocks():
+def check_its_answers():
+    decisions = []
+    with guard.install(TEMPLATES, on_decision=decisions.append):
+        pay("checkout", 100)
+        pay("payment", 100)
+    assert not decisions, decisions[0]
     with guard.install(TEMPLATES), truepath.run("checkout"):
         guard.hook.log.disabled = True
         try:
@@ -108,7 +111,7 @@ def main():
     ):
         url = f"http://127.0.0.1:{int(sink.stdout.readline())}"
         truepath.configure(url, spool_dir=spool)
-        check_that_it_blocks()
+        check_its_answers()
         for workflow in ("checkout", "payment"):
             print(f"examples/templates/{workflow}.yaml")
             for payments in (3, 100, total):

@@ -48,7 +48,8 @@ class Guard(hooks.Hook):
     def __init__(
         self, templates: Sequence[Template], mode: Mode, on_decision: Callable[[Decision], object] | None, limit: int
     ) -> None:
-        self._plans = {template.name: Plan(template) for template in templates}
+        # An advisory rule stops nothing, so only a listener can have a use for it.
+        self._plans = {template.name: Plan(template, advisory=bool(on_decision)) for template in templates}
         self._blocking, self._on_decision, self._limit = mode == "block", on_decision, limit
         self._lock = RLock()
         # Only the blocks, tasks and threads of a run hold its ledger, so it goes when they do.

@@ -41,8 +41,9 @@ class Duty:
 
 
 class Plan:
-    def __init__(self, template: Template) -> None:
-        self.template = template
+    def __init__(self, template: Template, *, advisory: bool) -> None:
+        """Without `advisory`, such rules are not checked. What they read is still carried, for guards that do."""
+        self.template, self._advisory = template, advisory
         process = template.process
         # A message has been said by the time we hear of it, so its own rules are left to the scorer.
         self._rules = [
@@ -71,6 +72,7 @@ class Plan:
     def _duty(self, kind: Kind, name: str) -> Duty:
         steps = self.template.process.matching(kind, name)
         rules = tuple(rule for rule in self._rules if rule.owner.id in steps)
+        rules = tuple(rule for rule in rules if self._advisory or rule.severity != "advisory")
         asks = dict.fromkeys(self._indexes[need[:2]] for rule in rules for need in needs(self.template.process, rule))
         joins = [index for (step, _), index in self._indexes.items() if step in steps]
         groups = tuple(dict.fromkeys(index.fields for index in (*asks, *joins)))

@@ -38,11 +38,13 @@ class Shortcut:
 
     def clears(self, plan: Plan, duty: Duty, call: Call, keys: Keys, facts: Any) -> bool:
         """Whether the call is sure to keep every rule."""
-        if (memory := duty.memory) is None or None in keys:
+        if (memory := duty.memory) is None:
             return False
         found, calls = {}, self._calls
         for index, group in duty.asks:
-            for each in calls.get((index, keys[group]), ()):
+            if (values := keys[group]) is None:
+                return False
+            for each in calls.get((index, values), ()):
                 found[id(each)] = each.start, id(each), each, _SAME
             if index in self._has_others:
                 for match in (_LACKING, _UNSURE):
