@@ -4,10 +4,18 @@ import gc
 import importlib
 import importlib.util
 import os
-import pkgutil
 import sys
 
 from truepath_collector.errors import UserError
+
+# By heading in the help. Each is a module of `commands` with a function of its name, or a group called `app`.
+COMMANDS = {
+    "Run": ("demo", "serve", "doctor"),
+    "Report": ("runs", "check", "reliability", "consistency", "compare"),
+    "Templates": ("discover", "template", "rescore"),
+    "Alerts": ("alerts", "grafana"),
+    "Store": ("import_", "export", "storage", "erase", "backup", "restore", "tokens"),
+}
 
 
 def main() -> None:
@@ -18,21 +26,19 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 20)
     import typer
 
-    from truepath_console import commands
-
     app = typer.Typer(
         help="Find out whether your agents follow their process, how reliable they are, and who broke what.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        name = found.name.rstrip("_")
-        if hasattr(module, "app"):
-            app.add_typer(module.app, name=name)
-        else:
-            app.command(name)(getattr(module, found.name))
+    for heading, modules in COMMANDS.items():
+        for module_name in modules:
+            module, name = importlib.import_module(f"truepath_console.commands.{module_name}"), module_name.rstrip("_")
+            if hasattr(module, "app"):
+                app.add_typer(module.app, name=name, rich_help_panel=heading)
+            else:
+                app.command(name, rich_help_panel=heading)(getattr(module, module_name))
     try:
         app(prog_name="truepath")
     except UserError as error:

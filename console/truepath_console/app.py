@@ -1,8 +1,6 @@
 """Everything that the HTTP port serves."""
 
-import importlib
 import os
-import pkgutil
 from collections.abc import Mapping
 from importlib.metadata import version
 
@@ -14,7 +12,19 @@ from starlette.exceptions import HTTPException
 from truepath_collector.errors import StoreUnavailable, UserError
 from truepath_collector.receivers.http import HttpReceiver
 from truepath_collector.receivers.intake import Intake
-from truepath_console import api
+from truepath_console.api import (
+    access,
+    incidents,
+    judge,
+    metrics,
+    pages,
+    reviews,
+    runs,
+    statistics,
+    status,
+    storage,
+    transfer,
+)
 from truepath_console.api.browser_guard import BrowserGuard
 from truepath_console.pages.rendering import render
 from truepath_console.services import Services
@@ -31,10 +41,8 @@ def create_app(services: Services, intake: Intake) -> FastAPI:
         responses={"4XX": {"description": "Refused: `detail` says why, in a sentence"}},
     )
     app.router.add_route("/v1/traces", HttpReceiver(intake), methods=["POST"])  # type: ignore[arg-type]
-    for found in pkgutil.iter_modules(api.__path__):
-        module = importlib.import_module(f"{api.__name__}.{found.name}")
-        if hasattr(module, "attach"):
-            module.attach(app, services)
+    for part in (access, incidents, judge, metrics, pages, reviews, runs, statistics, status, storage, transfer):
+        part.attach(app, services)
     # Added last, so that it sees every request first.
     app.add_middleware(
         BrowserGuard,
