@@ -70,3 +70,10 @@ def test_importing_again_changes_nothing_and_another_files_run_stays_apart(tmp_p
     eventually(lambda: server.get("/api/bulk/workflows").get("reused-ids", 0) >= 2)
     runs = cli_json("runs", "--server", server.url, "--workflow", "reused-ids")["runs"]
     assert sorted(map(names, runs)) == [["auth", "debit"], ["debit"]]
+
+
+def test_a_table_that_names_no_workflow_is_one_workflow(tmp_path):
+    path = tmp_path / "steps.csv"
+    path.write_text("run,step,time,agent\na,auth,2026-03-01T10:00:00Z,ann\nb,auth,2026-03-01T10:00:00Z,bo\n")
+
+    assert {run["workflow"] for run in cli_json("runs", path)["runs"]} == {"imported"}

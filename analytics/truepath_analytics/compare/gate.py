@@ -79,8 +79,8 @@ def compare_versions(
     seed: int = 0,
 ) -> Comparison:
     """Compare two versions' runs. `critical` lists the rules that the candidate may not be the first to break."""
-    if not 0 < tolerance < 1:
-        raise UserError(f"the tolerance lies between 0 and 1, such as 0.02, not at {tolerance:g}")
+    if not 1e-6 <= tolerance < 1:
+        raise UserError(f"the tolerance lies between 0.000001 and 1, such as 0.02, not at {tolerance:g}")
     if not 0.5 < confidence <= 0.9999:
         raise UserError(f"the confidence lies between 0.5 and 0.9999, such as 0.95, not at {confidence:g}")
     if k is not None and k < 2:

@@ -80,7 +80,10 @@ class RunWriter:
             return
         stored = self._options.stored_traces([run.id for run in runs]) if self._options.stored_traces else {}
         request = ExportTraceServiceRequest()
-        spans = request.resource_spans.add().scope_spans.add(scope={"name": _SCOPE}).spans
+        group = request.resource_spans.add()
+        # A run that names no workflow goes by its service. By its first agent, one log would fall apart into many.
+        group.resource.attributes.add(key="service.name").value.string_value = "imported"
+        spans = group.scope_spans.add(scope={"name": _SCOPE}).spans
         for run in runs:
             if traces := stored.get(run.id):
                 taken = run.trace_id not in traces
