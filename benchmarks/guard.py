@@ -1,6 +1,5 @@
 """What the guard adds to a step, against the decorator's own cost, in short runs and in one very long one."""
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -103,7 +102,7 @@ def check_its_answers():
 
 def main():
     small = quick(__doc__)
-    total, rounds = (2_000, 3) if small else (15_000, 5)
+    total, rounds = (2_000, 3) if small else (10_000, 9)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         tempfile.TemporaryDirectory() as spool,
@@ -115,12 +114,12 @@ def main():
         for workflow in ("checkout", "payment"):
             print(f"examples/templates/{workflow}.yaml")
             for payments in (3, 100, total):
-                runs = max(1, total // 5 // payments)
+                runs = max(1, total // 10 // payments)
                 pairs = [[cost(workflow, payments, runs, url, on) for on in (False, True)] for _ in range(rounds)]
                 steps, spans = pairs[0][0][2:]
-                own = statistics.median(plain[0] for plain, _ in pairs) / spans
-                added = statistics.median(on[0] - plain[0] for plain, on in pairs) / steps
-                waited = statistics.median(on[1] - plain[1] for plain, on in pairs) / steps
+                # Noise only adds, so each side's best round stands for it.
+                plain, guarded = (min(side) for side in zip(*pairs, strict=True))
+                own, added, waited = plain[0] / spans, (guarded[0] - plain[0]) / steps, (guarded[1] - plain[1]) / steps
                 label = f"{steps // runs:,} steps to a run:"
                 figure(f"{label} the decorator, process CPU", own, "µs a span")
                 figure(f"{label} the guard adds, to the caller's CPU", waited, "µs a step")
