@@ -1,5 +1,6 @@
 """From stored spans to stored scores, beside pm4py and agentevals."""
 
+import gc
 import json
 import random
 import subprocess
@@ -19,6 +20,7 @@ from truepath_analytics.runs.library import Library
 from truepath_collector.collector import Collector
 from truepath_collector.store.database import Database
 from truepath_collector.store.schema import migrate
+from truepath_console.__main__ import GC_THRESHOLDS
 
 PROCESS = STEPS[:8]
 AGENTS = dict(zip(PROCESS, ["intake"] * 3 + ["risk"] * 2 + ["ledger"] * 3, strict=True))
@@ -112,12 +114,14 @@ def keeps_the_order(path):
 
 
 def main():
+    gc.set_threshold(*GC_THRESHOLDS)  # as the `truepath` command does
     count = 30_000 if measure.quick(__doc__) else 100_000
     all_paths = list(paths(count))
     rates = peers(all_paths)
     print(f"Scoring {count:,} runs")
     for name, rate in rates.items():
         figure(name, rate, "runs/s")
+    ours(all_paths[:100], template(rich=True))  # so that imports are not timed, as the peers' are not
     plain_seconds, passed = ours(all_paths, template(rich=False))
     assert passed == sum(map(keeps_the_order, all_paths))
     rich_seconds, rich_passed = ours(all_paths, template(rich=True), handoffs=True)

@@ -8,6 +8,9 @@ import sys
 
 from truepath_collector.errors import UserError
 
+# Runs are many small objects with no cycles, and at its usual pace the garbage collector takes a third of the time.
+GC_THRESHOLDS = (50_000, 20, 20)
+
 # By heading in the help. Each is a module of `commands` with a function of its name, or a group called `app`.
 COMMANDS = {
     "Run": ("demo", "serve", "doctor"),
@@ -22,8 +25,7 @@ def main() -> None:
     if not all(importlib.util.find_spec(name) for name in ("typer", "chdb")):
         print("The truepath command needs the [server] extra. Install Truepath again with it.", file=sys.stderr)
         sys.exit(2)
-    # Runs are many small objects with no cycles, and at its usual pace the collector takes a third of the time.
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(*GC_THRESHOLDS)
     import typer
 
     app = typer.Typer(

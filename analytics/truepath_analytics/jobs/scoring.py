@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from itertools import accumulate, chain, pairwise
 from operator import or_
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from truepath_analytics.runs.closing import SECOND, Waits
 from truepath_analytics.runs.columns import numbers
 from truepath_analytics.runs.grading import Before, Grading, JudgementsByRun
 from truepath_analytics.runs.library import Library
-from truepath_analytics.runs.locating import Extent
+from truepath_analytics.runs.reading import Outlines
 from truepath_analytics.runs.sealing import sealed
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
@@ -36,7 +36,7 @@ def _now() -> int:
 
 class _Located(NamedTuple):
     marks: dict[int, int]
-    extent: Extent
+    outlines: Outlines
     earlier_ids: list[str]
     new_spans: int
 
@@ -134,12 +134,15 @@ class ScoringJob:
 
     def _score_chunks(self, chunks: Sequence[Sequence[Waiting]], marks: dict[int, int], now: int) -> None:
         reached = accumulate(({each.writer: each.batch for each in chunk} for chunk in chunks), or_, initial=marks)
-        # One thread finds the next chunks' runs while this one scores.
+        # Another thread finds the next chunk's runs while this one scores.
         with ThreadPoolExecutor(1, "truepath-locator") as locator:
-            for number, located in enumerate(locator.map(self._locate, chunks, reached), start=1):
+            finding = (locator.submit(self._locate, *each) for each in zip(chunks, reached, strict=False))
+            for number, (found, _) in enumerate(pairwise(chain(finding, [None])), start=1):
+                assert found
+                located = found.result()
                 before = self._before([*located.earlier_ids, *self._written_ahead])
                 heard_until = chunks[number][0].batch if number < len(chunks) else now
-                self._score(located.extent, self.mine, before, located.earlier_ids, min(now, heard_until))
+                self._score(located.outlines, before, located.earlier_ids, min(now, heard_until))
                 self._advance(located.marks, located.new_spans)
 
     def _locate(self, chunk: Sequence[Waiting], marks: dict[int, int]) -> _Located:
@@ -147,7 +150,8 @@ class ScoringJob:
         locating.index(self._database, batches)
         extent = locating.extent_of_batches(self._database, batches, marks)
         earlier = locating.possible_ids(self._database, extent.earlier) if extent.earlier else []
-        return _Located(dict(batches), extent, earlier, locating.count_new_spans(self._database, extent))
+        new_spans = locating.count_new_spans(self._database, extent)
+        return _Located(dict(batches), self._grading.outline(extent, self.mine), earlier, new_spans)
 
     def _advance(self, marks: dict[int, int], new_spans: int) -> None:
         assert self._position is not None
@@ -166,7 +170,7 @@ class ScoringJob:
             spans += was.spans
             if spans >= MAX_SPANS_A_CHUNK or number == len(before):
                 extent = locating.extent_of_runs(self._database, chunk)
-                self._score(extent, f"id IN {literal(chunk)}", before, (), now, whole=chunk)
+                self._score(self._grading.outline(extent, f"id IN {literal(chunk)}"), before, (), now, whole=chunk)
                 self._advance({}, 0)
                 chunk, spans = [], 0
 
@@ -179,18 +183,17 @@ class ScoringJob:
 
     def _score(
         self,
-        extent: Extent,
-        condition: str,
+        outlines: Outlines,
         before: dict[str, Before],
         covered: Collection[str],
         now: int,
         whole: Collection[str] = (),
     ) -> None:
-        """Writes the extent's runs, and withdraws those of `covered` whose spans now belong to other runs.
+        """Writes the outlined runs, and withdraws those of `covered` whose spans now belong to other runs.
 
         The runs in `whole` should have all the spans that they had before.
         """
-        rows = self._grading.rows(extent, condition, before, since=self._started, now=now)
+        rows = self._grading.rows(outlines, before, since=self._started, now=now)
         left = sealed(self._database, lambda: [*rows["id"].to_pylist(), *covered, *whole])
         if whole and not self._database.embedded:
             found = dict(zip(rows["id"].to_pylist(), rows["spans"].to_pylist(), strict=True))
@@ -203,11 +206,10 @@ class ScoringJob:
         revision = self._database.next_revision()
         ids: list[str] = rows["id"].to_pylist()
         # A pause is not the end of a run, so detectors wait for the rest, unless it has already broken a rule.
+        states, verdicts = (rows[name].cast(pa.string()).to_pylist() for name in ("state", "verdict"))
         settled = [
             revision if (state == "closed" or (state, verdict) == ("unfinished", "fail")) and not imported else 0
-            for state, verdict, imported in zip(
-                *(rows[name].to_pylist() for name in ("state", "verdict", "imported")), strict=True
-            )
+            for state, verdict, imported in zip(states, verdicts, rows["imported"].to_pylist(), strict=True)
         ]
         workers = [self._worker] * len(ids)
         for position, run_id in enumerate(ids if before else ()):

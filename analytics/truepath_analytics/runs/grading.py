@@ -14,7 +14,7 @@ from truepath_analytics.runs.closing import SECOND, Ending, Progress, Waits, in_
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.locating import Extent
 from truepath_analytics.runs.model import Kind, Run, State
-from truepath_analytics.runs.reading import Detail, Wanted
+from truepath_analytics.runs.reading import Detail, Outlines, Wanted
 from truepath_analytics.runs.summary import RESULT_SCHEMA, result_columns
 from truepath_collector.store.database import Database
 
@@ -72,9 +72,13 @@ class Grading:
         self._cached_bytes = 0
         self._wanted = Wanted()
 
-    def rows(self, extent: Extent, condition: str, before: Mapping[str, Before], *, since: int, now: int) -> pa.Table:
+    def outline(self, extent: Extent, condition: str) -> Outlines:
+        """The first half of the work, which another thread may do ahead of time."""
+        return reading.outlines(self._database, extent, self._wanted, condition)
+
+    def rows(self, outlined: Outlines, before: Mapping[str, Before], *, since: int, now: int) -> pa.Table:
         """Every column of a RunSummary, and `due`. Silence counts only from `since`, when the server started."""
-        outlines = self._outlines(extent, condition)
+        extent, outlines = outlined.extent, self._known(outlined)
         ids: list[str] = outlines["id"].to_pylist()
         shapes = [self._shapes[shape] for shape in outlines["shape"].to_pylist()]
         states, dues = self._states(outlines, ids, shapes, before, since, now)
@@ -89,16 +93,14 @@ class Grading:
             rows = rows.append_column(name, outlines[outline])
         return rows
 
-    def _outlines(self, extent: Extent, condition: str) -> pa.Table:
-        """Outlines whose shapes are all known, with all the content that those shapes read."""
+    def _known(self, outlined: Outlines) -> pa.Table:
+        """The outlines once their shapes are all known, with all the content that those shapes read."""
         if self._scorers is not self._library.scorers or self._cached_bytes > _MAX_CACHED_BYTES:
             self._scorers, self._shapes, self._cached_bytes = self._library.scorers, {}, 0
-        while True:
-            wanted = len(self._wanted)
-            outlines = reading.outlines(self._database, extent, self._wanted, condition)
-            self._learn(extent, outlines)
-            if len(self._wanted) == wanted:
-                return outlines
+        self._learn(outlined.extent, outlined.table)
+        if outlined.wanted == self._wanted:
+            return outlined.table
+        return self._known(self.outline(outlined.extent, outlined.condition))
 
     def _learn(self, extent: Extent, outlines: pa.Table) -> None:
         positions = dict(zip(outlines["shape"].to_pylist(), range(outlines.num_rows), strict=True))
@@ -141,7 +143,7 @@ class Grading:
                     shape.detail = Detail.FACTS
                 elif arguments or result:
                     shape.reads_content = True
-                    self._wanted.add(span.label, arguments=arguments, result=result)
+                    self._wanted = self._wanted.with_label(span.label, arguments=arguments, result=result)
                     if span.kind == "step" and (unwrap := dialects.UNWRAP.get(span.convention)):
                         shape.wrapped.append((span.row, unwrap))
         return shape

@@ -40,7 +40,8 @@ def extent_of_batches(database: Database, batches: Collection[Batch], marks: Map
     """The runs that have a span in these batches. Those up to `marks`, by writer, came before and are indexed."""
     fresh, guard = _in_batches(batches), _all_visible(database, batches)
     # Later batches may have been indexed too: by a worker that is ahead, or before a crash.
-    units = _spread(database, _keys(fresh + guard), up_to(marks), guard)
+    earlier = f"SELECT key FROM links WHERE key IN ({_keys(fresh + guard)}) AND {up_to(marks)}"
+    units = _spread(database, earlier, up_to(marks), guard) if marks else set()
     where = (f"({fresh} OR {_in_units(units)})" if units else fresh) + guard
     return Extent(where, _in_units(units) + guard if units else None, _run_of_span(database, where))
 

@@ -1,9 +1,8 @@
 """Reads runs from the table of spans: cheaply as one outline each, or in full."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -57,34 +56,37 @@ SHAPE = f"""cityHash64(
 )"""
 
 
-@dataclass(slots=True)
-class Wanted:
+class Wanted(NamedTuple):
     """The labels of the spans whose content some rule reads."""
 
-    arguments: set[str] = field(default_factory=set)
-    results: set[str] = field(default_factory=set)
+    arguments: frozenset[str] = frozenset()
+    results: frozenset[str] = frozenset()
 
-    def add(self, label: str, *, arguments: bool, result: bool) -> None:
-        if arguments:
-            self.arguments.add(label)
-        if result:
-            self.results.add(label)
-
-    def __len__(self) -> int:
-        return len(self.arguments) + len(self.results)
+    def with_label(self, label: str, *, arguments: bool, result: bool) -> "Wanted":
+        return Wanted(
+            self.arguments | {label} if arguments and label not in self.arguments else self.arguments,
+            self.results | {label} if result and label not in self.results else self.results,
+        )
 
 
-def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str = "1") -> pa.Table:
-    """A row for each run whose `id` meets the condition. Its arrays have an item for each of its stored spans."""
+class Outlines(NamedTuple):
+    extent: Extent
+    condition: str
+    wanted: Wanted
+    table: pa.Table  # a row for each run, whose arrays have an item for each of its stored spans
+
+
+def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str) -> Outlines:
+    """Of the runs whose `id` meets the condition."""
     content = {"arguments": ("arguments", wanted.arguments), "results": ("result", wanted.results)}
     texts = "".join(
         f", groupArray(if(label IN {literal(labels)}, {column if labels else literal('')}, '')) AS {name}_read"
         for name, (column, labels) in content.items()
-        if wanted
+        if any(wanted)
     )
     # The workflow span comes first, then the earliest.
     first = "start_ns + if(kind = 'workflow', 0, 4611686018427387904)"
-    return database.arrow(f"""
+    table = database.arrow(f"""
         SELECT * EXCEPT (parents, starts, ends, all_parts, hosts, batches, times, one_host), {SHAPE} AS shape
         FROM (
             SELECT *, arrayConcat(starts, ends) AS times, arrayMin(hosts) = arrayMax(hosts) AS one_host,
@@ -101,6 +103,7 @@ def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str 
                 FROM spans WHERE {extent.where} AND {condition} GROUP BY id
             )
         )""")
+    return Outlines(extent, condition, wanted, table)
 
 
 def workflow_name(database: Database, extent: Extent, run_id: str) -> str:
