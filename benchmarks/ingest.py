@@ -74,8 +74,15 @@ def over_grpc(address, messages, senders):
         return measure.in_parallel(messages, senders, lambda: channel.unary_unary(f"/{SERVICE}/Export"))
 
 
+def settled(server):
+    """The status, once every run has closed but the few that a load cut short."""
+    status = server.get("/api/status")
+    return not status["spans_waiting"] and status["runs_open"] < 10 and status
+
+
 def main():
     scale = 1 if measure.quick(__doc__) else 4
+    grace = ("--grace", 1) if scale == 1 else ()
     peer_rate, peer_disk, peer_ready = mlflow(4 * scale)
     print("Ingest")
     figure("MLflow", peer_rate, "spans/s")
@@ -84,7 +91,7 @@ def main():
             "workflow_template: {name: payment, steps: [{id: debit, mandatory: true}]}"
         )
         began = time.perf_counter()
-        with Server(folder, "--templates", folder, "--grace", 1) as server:
+        with Server(folder, "--templates", folder, *grace) as server:
             eventually(lambda: answers(f"{server.url}/healthz"))
             ready, sent = time.perf_counter() - began, 0
 
@@ -92,16 +99,17 @@ def main():
                 nonlocal sent
                 spans, cpu = len(messages) * spans_each, measure.cpu_seconds(server.process.pid)
                 seconds = (send or (lambda *both: measure.post_all(server.port, *both)))(messages, senders)
+                # An export waits until all that was acknowledged can be queried.
+                seconds += server.http.get("/api/bulk/spans", params={"id_prefix": "-"}).elapsed.total_seconds()
                 sent += spans
-                status = eventually(lambda: not (now := server.get("/api/status"))["spans_waiting"] and now, 120, 0.3)
+                status = eventually(lambda: settled(server), 120, 1)
                 assert status["spans"] == sent, (status, sent)
                 cpu = (measure.cpu_seconds(server.process.pid) - cpu) / spans * 1e6
-                figure(label, spans / seconds, f"spans/s, {cpu:,.0f} µs of CPU a span with its scoring")
-                time.sleep(2)
+                figure(label, spans / seconds, f"spans/s, {cpu:,.0f} µs of CPU a span until its run has closed")
                 return spans / seconds
 
             load("warming up", bodies(20, seed=1), 4)
-            one = load("HTTP protobuf, 1 sender", bodies(30 * scale, seed=2), 1)
+            one = load("HTTP protobuf, 1 sender", bodies(100 * scale, seed=2), 1)
             many = load("HTTP protobuf, 32 senders", bodies(400 * scale, seed=3), 32)
             memory = measure.peak_megabytes(server.process.pid)
             load("gRPC, 32 senders", bodies(150 * scale, seed=4), 32, send=lambda *both: over_grpc(server.grpc, *both))
@@ -109,10 +117,10 @@ def main():
             send_json = lambda *both: measure.post_all(server.port, *both, as_json)  # noqa: E731
             load("HTTP JSON, 32 senders", bodies(30 * scale, 5, dump_request), 32, send=send_json)
             ordinary = sent
-            load("one span a request, 32 senders", bodies(500 * scale, seed=6, spans_each=1), 32, 1)
+            load("one span a request, 32 senders", bodies(2000 * scale, seed=6, spans_each=1), 32, 1)
         with Database.in_folder(server.data) as database:
             disk = database.value("SELECT sum(bytes_on_disk) FROM system.parts WHERE active") / ordinary
-    with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
+    with tempfile.TemporaryDirectory() as folder, Server(folder, *grace) as server:
         sent = 0
         load("20 kB prompts, 32 senders", bodies(30 * scale, seed=7, spans_each=64, prompt_bytes=20_000), 32, 64)
         figure("peak memory with them", measure.peak_megabytes(server.process.pid), "MB")

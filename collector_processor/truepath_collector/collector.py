@@ -70,7 +70,7 @@ class Collector:
         for request in requests:
             ahead.append(receipt := self.receive(request, imported=True))
             spans, rejected, size = spans + receipt.spans, rejected + receipt.rejected, size + receipt.size
-            while size > 2 * MAX_BATCH_BYTES:
+            while size > MAX_BATCH_BYTES:
                 size -= ahead[0].size
                 ahead.popleft().stored.result()
         for receipt in ahead:

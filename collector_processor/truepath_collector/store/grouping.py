@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from truepath_collector.errors import StoreUnavailable
 
-MAX_BATCH_BYTES = 8 << 20
+MAX_BATCH_BYTES = 16 << 20
 MAX_WAITING_BYTES = 96 << 20
 LINGER_SECONDS = 0.15
 

@@ -36,7 +36,7 @@ class Journal:
     def submit(self, groups: Sequence[bytes]) -> Future[None]:
         # While the store fails or is busy, senders wait for the insert itself. That refuses them, or slows them down.
         behind = self._writer.waiting_bytes + self._queue.waiting_bytes + sum(map(len, groups))
-        return (self._writer if self._writer.failure or behind > MAX_BATCH_BYTES // 4 else self._queue).submit(groups)
+        return (self._writer if self._writer.failure or behind > 2 * MAX_BATCH_BYTES else self._queue).submit(groups)
 
     def retry(self) -> None:
         """Tries again the entries whose insert failed."""
