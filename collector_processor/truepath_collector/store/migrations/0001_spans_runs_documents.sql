@@ -50,7 +50,9 @@ CREATE TABLE IF NOT EXISTS spans (
 ) ENGINE = MergeTree
 PARTITION BY intDiv(batch, 86400000000)
 ORDER BY (writer, batch, unit, start_ns)
-SETTINGS index_granularity = 2048;
+-- Compact parts, small blocks and fewer, wider merges keep memory and CPU down under load, also with long prompts.
+SETTINGS index_granularity = 2048, index_granularity_bytes = 2097152, min_bytes_for_wide_part = 134217728,
+    max_compress_block_size = 262144, merge_max_block_size_bytes = 1048576, merge_selector_base = 12;
 
 -- Finds a run's spans. `key` is the hash of a trace id in hexadecimal, or of a declared run id.
 CREATE TABLE IF NOT EXISTS links (
