@@ -23,8 +23,8 @@ SEED_RUNS = 11_200  # about 100,000 spans
 # Copies of the first spans under new ids: sending all ten million would only time the sender.
 COPY = """
     INSERT INTO spans SELECT * REPLACE (
-        batch + {shift} AS batch, concat(run_id, '-{shift}') AS run_id, cityHash64(run_id) AS unit,
-        sipHash128(trace_id, {shift}) AS trace_id)
+        batch + {shift} AS batch, concat(run_id, '-{shift}') AS run_id,
+        cityHash64(concat(run_id, '-{shift}')) AS unit, sipHash128(trace_id, {shift}) AS trace_id)
     FROM (SELECT * FROM spans WHERE batch <= {last})"""
 
 
@@ -59,6 +59,7 @@ def main():
             shift = database.next_revision() - first
             database.execute(COPY.format(shift=shift, last=last))
             database.next_revision(after=last + shift)
+        assert not database.value("SELECT countIf(unit != cityHash64(run_id)) FROM spans")
         began = time.perf_counter()
         job.catch_up()
         seconds, spans = time.perf_counter() - began, database.value("SELECT count() FROM spans")

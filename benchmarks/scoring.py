@@ -82,19 +82,24 @@ def requests(all_paths, *, handoffs, seed=0, workflows=("payment",)):
     yield request
 
 
-def ours(all_paths, rules, *, handoffs=False):
-    """Seconds from a cold job to the last stored score, and how many runs kept every order and presence rule."""
+def ours(all_paths, rules, *, handoffs=False, after=()):
+    """Seconds from stored spans to the last stored score, and how many runs passed.
+
+    The job starts cold, unless it has first scored the runs in `after`.
+    """
     with tempfile.TemporaryDirectory() as folder, Database.in_folder(Path(folder)) as database:
         migrate(database)
-        with closing(Collector(database)) as collector:
-            collector.load(requests(all_paths, handoffs=handoffs))
-        while database.value("SELECT count() FROM system.merges"):
-            time.sleep(0.2)
-        began = time.perf_counter()
-        ScoringJob(database, Library([rules])).catch_up()
-        seconds = time.perf_counter() - began
+        job = ScoringJob(database, Library([rules]))
+        for seed, runs in enumerate(filter(None, (after, all_paths))):
+            with closing(Collector(database)) as collector:
+                collector.load(requests(runs, handoffs=handoffs, seed=seed))
+            while database.value("SELECT count() FROM system.merges"):
+                time.sleep(0.2)
+            began = time.perf_counter()
+            job.catch_up()
+            seconds = time.perf_counter() - began
         runs, passed = database.rows("SELECT count(), countIf(verdict = 'pass') FROM runs FINAL")[0]
-        assert runs == len(all_paths)
+        assert runs == len(after) + len(all_paths)
         return seconds, passed
 
 
@@ -127,6 +132,8 @@ def main():
     rich_seconds, rich_passed = ours(all_paths, template(rich=True), handoffs=True)
     assert 0.9 * passed < rich_passed < passed
     figure("presence and order rules", count / plain_seconds, "runs/s")
+    warm_seconds, _ = ours(all_paths, template(rich=False), after=list(paths(count, seed=1)))
+    figure("the same, in a job that has scored as many other runs", count / warm_seconds, "runs/s")
     figure("with preconditions and a contract", count / rich_seconds, "runs/s")
     best = max(rate for name, rate in rates.items() if name.startswith("pm4py"))
     ratio("presence and order, against pm4py's best", count / plain_seconds / best, 4)

@@ -3,6 +3,7 @@
 import random
 import re
 import subprocess
+import zlib
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -64,7 +65,11 @@ class Bench:
         revision, first, self.count = self.store.next_revision(), self.count, self.count + len(rows)
         marks = {"revision": revision, "settled": revision}
         rows = [
-            {"id": f"run-{n}"} | marks | each | {"end_ns": each["end_ns"] + n} for n, each in enumerate(rows, first)
+            {"id": f"run-{n}", "score_hash": zlib.crc32(repr(each).encode())}
+            | marks
+            | each
+            | {"end_ns": each["end_ns"] + n}
+            for n, each in enumerate(rows, first)
         ]
         self.store.insert_arrow("runs", pa.Table.from_pylist(rows))
         return self

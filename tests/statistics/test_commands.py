@@ -167,6 +167,7 @@ def test_what_ifs_and_divergence_are_served(server, served):
 
 def test_stored_versions_are_compared_alike_by_the_command_and_the_api(server, served):
     report = cli_json("compare", "1", "2", "--server", server.url, "--workflow", served, status=1)
-    assert report == server.get("/api/compare", workflow=served, baseline="1", candidate="2")
+    answer = server.get("/api/compare", workflow=served, baseline="1", candidate="2")
+    assert answer.pop("updated") > 0 and answer == report
     failed = {each["name"] for each in report["measures"] if each["verdict"] == "fail"}
     assert {"fidelity", "missing:risk_check", "success"} <= failed
