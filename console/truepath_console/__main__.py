@@ -22,6 +22,11 @@ COMMANDS = {
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"truepath {version('truepath')}")
+        return
     if not all(importlib.util.find_spec(name) for name in ("typer", "chdb")):
         print("The truepath command needs the [server] extra. Install Truepath again with it.", file=sys.stderr)
         sys.exit(2)

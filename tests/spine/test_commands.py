@@ -3,6 +3,7 @@
 import gzip
 import json
 import socket
+from importlib.metadata import version
 from uuid import uuid4
 from xml.etree import ElementTree
 
@@ -218,3 +219,7 @@ def test_serve_listens_on_loopback_and_explains_a_taken_port_or_folder(tmp_path,
 
     assert "Address already in use" in busy.stderr
     assert "Another Truepath process" in cli("serve", "--data", server.data, "--port", 0, status=2).stderr
+
+
+def test_version_names_the_release():
+    assert cli("--version").stdout == f"truepath {version('truepath')}\n"

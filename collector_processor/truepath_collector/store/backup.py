@@ -16,6 +16,7 @@ import pyarrow as pa
 from truepath_collector.errors import InputError, UserError
 from truepath_collector.store import schema
 from truepath_collector.store.database import Database
+from truepath_collector.store.export import ranges_of_batches
 from truepath_collector.store.sql import literal
 
 FORMAT = 1
@@ -97,7 +98,7 @@ def restoring(database: Database, path: Path) -> Iterator[None]:
 
 def _pieces(database: Database, table: str) -> Iterator[str]:
     if table == "spans":
-        return (f"spans WHERE {batches}" for batches in _ranges_of_batches(database))
+        return (f"spans WHERE {batches}" for batches in ranges_of_batches(database, _BYTES_A_PIECE))
     if table == "documents":
         # In one query, as a job saves several of them at once.
         return iter(["documents FINAL"])
@@ -110,13 +111,3 @@ def _ranges_of_keys(database: Database, table: str, key: str, final: str) -> Ite
         yield f"{table} {final} WHERE {after} AND {key} <= {literal(last[0][0])}"
         after = f"{key} > {literal(last[0][0])}"
     yield f"{table} {final} WHERE {after}"
-
-
-def _ranges_of_batches(database: Database) -> Iterator[str]:
-    batches = database.rows("SELECT writer, batch, any(batch_bytes) FROM spans GROUP BY ALL ORDER BY writer, batch")
-    first, size = 0, 0
-    for position, (writer, batch, batch_bytes) in enumerate(batches):
-        first, size = first or batch, size + batch_bytes
-        if size >= _BYTES_A_PIECE or position + 1 == len(batches) or batches[position + 1][0] != writer:
-            yield f"writer = {writer} AND batch BETWEEN {first} AND {batch}"
-            first, size = 0, 0

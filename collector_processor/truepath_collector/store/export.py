@@ -21,12 +21,18 @@ _SPANS_A_REQUEST = 2000
 
 def export(database: Database) -> Iterator[ExportTraceServiceRequest]:
     """Everything that is stored, in the order of its arrival, with bounded memory."""
+    for batches in ranges_of_batches(database, _BYTES_AT_ONCE):
+        yield from select(database, batches)
+
+
+def ranges_of_batches(database: Database, least_bytes: int) -> Iterator[str]:
+    """Conditions that split the table of spans into pieces of about that size."""
     batches = database.rows("SELECT writer, batch, any(batch_bytes) FROM spans GROUP BY ALL ORDER BY writer, batch")
     first, size = 0, 0
     for position, (writer, batch, batch_bytes) in enumerate(batches):
         first, size = first or batch, size + batch_bytes
-        if size >= _BYTES_AT_ONCE or position + 1 == len(batches) or batches[position + 1][0] != writer:
-            yield from select(database, f"writer = {writer} AND batch BETWEEN {first} AND {batch}")
+        if size >= least_bytes or position + 1 == len(batches) or batches[position + 1][0] != writer:
+            yield f"writer = {writer} AND batch BETWEEN {first} AND {batch}"
             first, size = 0, 0
 
 
