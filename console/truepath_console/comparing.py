@@ -7,6 +7,7 @@ from starlette.background import BackgroundTasks
 from truepath_analytics.runs.table import Selection
 from truepath_console.recent import Answer, Recent
 from truepath_console.services import Services
+from truepath_console.sources import StoreSource, scored
 
 if TYPE_CHECKING:
     from truepath_analytics.compare import Comparison
@@ -23,8 +24,6 @@ class Comparisons:
     ) -> Answer["Comparison | None"]:
         """Of the latest runs of each version. None if either has no run."""
         from truepath_analytics.observations import comparison_of  # kept out of the server's start-up
-        from truepath_console.scored import scored
-        from truepath_console.sources import StoreSource
 
         source, template = StoreSource(self._services.database), self._services.library.templates.get(workflow)
 

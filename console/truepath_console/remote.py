@@ -9,21 +9,28 @@ from dataclasses import asdict
 from typing import Any
 
 import httpx
+import orjson
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
 from pydantic import TypeAdapter
 
-from truepath_analytics.runs.model import Run
+from truepath_analytics.fidelity import Scorer, Template, parse_template
+from truepath_analytics.runs.grading import detail_for
 from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.regrading import is_current, scored_in_full
 from truepath_analytics.runs.summary import RunSummary
-from truepath_analytics.runs.table import Selection
+from truepath_analytics.runs.table import Pair, Selection
 from truepath_collector.errors import UserError
 from truepath_collector.receivers.http import IMPORT_HEADER, PROTOBUF
 from truepath_console.reports.terminal import visible
+from truepath_console.sources import Source
 
 _TRIES_WHEN_BUSY = 30
+_IDS_A_REQUEST = 50
+# The server lacks one of the template's Python rules, the token may only read, or the server's rules differ.
+_WILL_NOT_SCORE = (400, 403, 409)
 
 
 class Refused(UserError):
@@ -32,7 +39,7 @@ class Refused(UserError):
         self.status = status
 
 
-class ServerSource:
+class ServerSource(Source):
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/") if "://" in url else f"http://{url}"
 
@@ -58,13 +65,33 @@ class ServerSource:
     def workflows(self) -> dict[str, int]:
         return dict(self.json("GET", "/api/bulk/workflows"))
 
-    def summaries(self, selection: Selection, latest: int | None = None) -> Sequence[RunSummary]:
-        lines = self._lines("/api/bulk/summaries", _query(selection, latest=latest))
-        return list(map(TypeAdapter(RunSummary).validate_json, lines))
+    def template(self, workflow: str) -> Template | None:
+        text = self.json("GET", "/api/bulk/template", params={"workflow": workflow})
+        return parse_template(text, f"the template of {workflow}") if text else None
 
-    def runs(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Run]:
-        lines = self._lines("/api/bulk/runs", _query(selection, detail=detail.value, latest=latest))
-        return map(TypeAdapter(Run).validate_json, lines)
+    def scan(
+        self, selection: Selection, latest: int | None = None, template: Template | None = None
+    ) -> Iterator[RunSummary]:
+        method, body = ("POST", {"template": template.text, "version": template.version}) if template else ("GET", None)
+        try:
+            for line in self._lines(method, "/api/bulk/summaries", _query(selection, latest=latest), body):
+                yield RunSummary(**orjson.loads(line))
+        except Refused as refusal:
+            if not template or refusal.status not in _WILL_NOT_SCORE:
+                raise
+            scorer = Scorer(template)
+            if all(is_current(summary, scorer) for summary in self.scan(selection, latest)):
+                yield from self.scan(selection, latest)
+            else:
+                pairs = self.paired(selection, detail_for(scorer), latest)
+                yield from (scored_in_full(summary, run, scorer)[0] for summary, run in pairs)
+
+    def paired(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Pair]:
+        return self._pairs(_query(selection, detail=detail.value, latest=latest))
+
+    def named(self, ids: Sequence[str], detail: Detail = Detail.FACTS) -> Iterator[Pair]:
+        for start in range(0, len(ids), _IDS_A_REQUEST):
+            yield from self._pairs({"id": ids[start : start + _IDS_A_REQUEST], "detail": detail.value})
 
     def count_spans(self) -> int:
         return int(self.json("GET", "/api/status")["spans"])
@@ -97,9 +124,12 @@ class ServerSource:
     def __str__(self) -> str:
         return self._url.rpartition("@")[2]
 
-    def _lines(self, path: str, query: dict[str, Any]) -> Iterator[bytes]:
+    def _pairs(self, query: dict[str, Any]) -> Iterator[Pair]:
+        return map(TypeAdapter(Pair).validate_json, self._lines("GET", "/api/bulk/runs", query))
+
+    def _lines(self, method: str, path: str, query: dict[str, Any], body: object = None) -> Iterator[bytes]:
         # httpx's own iter_lines also splits at Unicode separators, which JSON leaves unescaped.
-        with self._request("GET", path, params=query) as response:
+        with self._request(method, path, params=query, json=body) as response:
             rest = b""
             for chunk in response.iter_bytes(1 << 20):
                 *lines, rest = (rest + chunk).split(b"\n")

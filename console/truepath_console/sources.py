@@ -2,11 +2,13 @@
 
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -16,12 +18,12 @@ from truepath_analytics.jobs.history import request_rescore
 from truepath_analytics.jobs.scoring import ScoringJob
 from truepath_analytics.runs import locating
 from truepath_analytics.runs.backlog import Backlog
-from truepath_analytics.runs.grading import detail_for
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.model import Run
 from truepath_analytics.runs.reading import Detail
-from truepath_analytics.runs.summary import RunSummary, regraded
-from truepath_analytics.runs.table import RunTable, Selection
+from truepath_analytics.runs.regrading import Regrading
+from truepath_analytics.runs.summary import RunSummary
+from truepath_analytics.runs.table import Pair, RunTable, Selection
 from truepath_collector import readers
 from truepath_collector.admission import BAD_IDS
 from truepath_collector.collector import Collector
@@ -44,31 +46,56 @@ EVERYTHING = Selection()
 _RUNS_AN_EXPORT = 1000
 
 
-class Source(Protocol):
+class Source(ABC):
+    @abstractmethod
     def workflows(self) -> dict[str, int]:
         """How many runs each has."""
 
-    def summaries(self, selection: Selection, latest: int | None = None) -> Sequence[RunSummary]:
-        """Oldest first, with their stored scores. `latest` keeps only that many."""
+    @abstractmethod
+    def template(self, workflow: str) -> Template | None:
+        """The one in force."""
 
-    def runs(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Run]:
-        """The same runs in full, less any that is too large."""
+    @abstractmethod
+    def scan(
+        self, selection: Selection, latest: int | None = None, template: Template | None = None
+    ) -> Iterator[RunSummary]:
+        """Oldest first, as `template` scores them, or else with their stored scores. `latest` keeps only that many."""
 
+    @abstractmethod
+    def paired(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Pair]:
+        """The same runs in full, with their stored scores."""
+
+    @abstractmethod
+    def named(self, ids: Sequence[str], detail: Detail = Detail.FACTS) -> Iterator[Pair]:
+        """Those that it holds, in any order."""
+
+    @abstractmethod
     def count_spans(self) -> int:
         """Distinct ones, in all of it."""
 
+    @abstractmethod
     def export(self, selection: Selection) -> Requests: ...
 
+    @abstractmethod
     def load(self, requests: Requests) -> tuple[int, int]:
         """Imports them as history. Returns how many spans were stored, and how many rejected."""
 
+    @abstractmethod
     def stored_traces(self, ids: Sequence[str]) -> dict[str, set[bytes]]:
         """The trace ids of those runs that it already holds."""
 
+    @abstractmethod
     def rescore(self, selection: Selection) -> int: ...
 
+    def summaries(self, selection: Selection, latest: int | None = None) -> list[RunSummary]:
+        return list(self.scan(selection, latest))
 
-class StoreSource:
+    def runs(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Run]:
+        """Less any that cannot be read."""
+        return (run for _, run in self.paired(selection, detail, latest) if run)
+
+
+class StoreSource(Source):
     """A store that this process has open."""
 
     def __init__(
@@ -91,11 +118,20 @@ class StoreSource:
     def workflows(self) -> dict[str, int]:
         return self._table.workflows()
 
-    def summaries(self, selection: Selection, latest: int | None = None) -> Sequence[RunSummary]:
-        return self._table.summaries(selection, latest)
+    def template(self, workflow: str) -> Template | None:
+        return self._in_force().templates.get(workflow)
 
-    def runs(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Run]:
-        return self._table.runs(self.summaries(selection, latest), detail)
+    def scan(
+        self, selection: Selection, latest: int | None = None, template: Template | None = None
+    ) -> Iterator[RunSummary]:
+        stored = self._table.scan(selection, latest)
+        return Regrading(self._table, template).summaries(stored) if template else stored
+
+    def paired(self, selection: Selection, detail: Detail = Detail.FACTS, latest: int | None = None) -> Iterator[Pair]:
+        return self._table.paired(self.scan(selection, latest), detail)
+
+    def named(self, ids: Sequence[str], detail: Detail = Detail.FACTS) -> Iterator[Pair]:
+        return self._table.paired(self._table.named(ids), detail)
 
     def count_spans(self) -> int:
         return Backlog(self._database).count_spans()[0]
@@ -104,9 +140,8 @@ class StoreSource:
         if selection == EVERYTHING:
             yield from export.export(self._database)
             return
-        ids = [summary.id for summary in self.summaries(selection)]
-        for start in range(0, len(ids), _RUNS_AN_EXPORT):
-            chunk = ids[start : start + _RUNS_AN_EXPORT]
+        ids = (summary.id for summary in self.scan(selection))
+        while chunk := list(islice(ids, _RUNS_AN_EXPORT)):
             yield from export.select(self._database, locating.extent_of_runs(self._database, chunk).spans_of(chunk))
 
     def load(self, requests: Requests) -> tuple[int, int]:
@@ -137,7 +172,7 @@ class StoreSource:
         if not backlog.waiting(backlog.position()):
             return
         try:
-            library = self._library or Library.last_in_force(Documents(self._database))
+            library = self._in_force()
         except InputError as error:
             warn(f"The newest spans are left for the server to score, as its templates do not load here: {error}")
             return
@@ -147,6 +182,9 @@ class StoreSource:
         if self._database.embedded:
             print("The runs will be scored again when the server next starts.", file=sys.stderr)
         return request_rescore(self._database, selection)
+
+    def _in_force(self) -> Library:
+        return self._library or Library.last_in_force(Documents(self._database))
 
 
 @contextmanager
@@ -257,15 +295,17 @@ def selection_for(source: Source, template: Template, selection: Selection = EVE
     return selection
 
 
-def graded(source: Source, template: Template, selection: Selection = EVERYTHING) -> list[RunSummary]:
-    """Summaries of the runs that `template` is meant for, scored by it whatever their stored scores are."""
+def scored(source: Source, template: Template | None, selection: Selection, latest: int | None) -> list[RunSummary]:
+    """Runs for the statistics: those that `template` is meant for, all scored by it."""
+    if not template:
+        return source.summaries(selection, latest)
     selection = selection_for(source, template, selection)
-    summaries = source.summaries(selection)
-    if all(summary.template_version == template.version for summary in summaries):
-        return list(summaries)
-    scorer = Scorer(template)
-    grades = {run.id: scorer.score(run).grade for run in source.runs(selection, detail_for(scorer))}
-    return [regraded(each, grades[each.id], template.version) for each in summaries if each.id in grades]
+    # Stored scores may hold an evaluator model's ratings, so they stand if they are all of this template.
+    if Scorer(template).judged:
+        runs = source.summaries(selection, latest)
+        if all(run.template_version == template.version for run in runs):
+            return runs
+    return list(source.scan(selection, latest, template))
 
 
 def framed(request: ExportTraceServiceRequest) -> bytes:

@@ -125,7 +125,7 @@ def served(server):
     """A workflow whose second version skips the risk check, and fails, in half its runs."""
     name = f"pay {uuid.uuid4().hex[:6]}"
     (server.templates / f"{name}.yaml").write_text(PAYMENT_TEMPLATE.replace("standard_payment", name))
-    eventually(lambda: server.get("/api/compare/template", workflow=name))
+    eventually(lambda: server.get("/api/bulk/template", workflow=name))
     spans = []
     for version, i in ((version, i) for version in "12" for i in range(40)):
         bad = version == "2" and i % 2 == 1

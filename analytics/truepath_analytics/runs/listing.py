@@ -1,15 +1,15 @@
 """Pages of runs, newest or worst first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from truepath_analytics.runs.summary import RunSummary
-from truepath_analytics.runs.table import COLUMNS, Selection
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 
 Order = Literal["newest", "worst"]
 
+COLUMNS = ", ".join(field.name for field in fields(RunSummary))
 _KEYS: dict[Order, str] = {"newest": "bitNot(end_ns), id", "worst": "ifNull(fidelity, 2), bitNot(end_ns), id"}
 _SORTS: dict[Order, str] = {"newest": "end_ns DESC, id", "worst": "ifNull(fidelity, 2), end_ns DESC, id"}
 _MOST_CHOICES = 200
@@ -51,9 +51,10 @@ def count_runs(database: Database, where: str) -> int:
 
 def choices(database: Database, workflow: str) -> Choices:
     """Versions come oldest first."""
+    among = f"workflow = {literal(workflow)}" if workflow else "workflow != ''"
     kinds = f"""
         SELECT version, min(end_ns) AS first, any(agents) AS agents, any(broken_rules) AS rules
-        FROM runs WHERE {Selection(workflow=workflow).sql()} GROUP BY version, score_hash"""
+        FROM runs WHERE {among} GROUP BY version, score_hash"""
     versions, agents, rules = database.rows(f"""
         SELECT arrayDistinct(arrayMap(each -> each.2, arraySort(groupArray((first, version))))),
                groupUniqArrayArray({_MOST_CHOICES})(agents), groupUniqArrayArray({_MOST_CHOICES})(rules)

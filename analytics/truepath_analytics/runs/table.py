@@ -1,15 +1,17 @@
 """Reads the table of runs, and the full runs behind its rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple
 
 from truepath_analytics.runs import locating, reading
 from truepath_analytics.runs.assembly import Assembly, assemble
 from truepath_analytics.runs.closing import in_state
+from truepath_analytics.runs.listing import COLUMNS, list_runs
 from truepath_analytics.runs.model import Run
 from truepath_analytics.runs.reading import Detail
-from truepath_analytics.runs.sealing import sealed
+from truepath_analytics.runs.sealing import REMOVED, sealed
 from truepath_analytics.runs.summary import RunSummary
 from truepath_collector.errors import UserError
 from truepath_collector.store.database import Database
@@ -18,8 +20,9 @@ from truepath_collector.store.sql import literal
 _FIELDS = [field.name for field in fields(RunSummary)]
 _OWN_FIELDS = _FIELDS.index("workflow")  # the rest are equal wherever these hashes are
 _ALIKE = "score_hash, path_hash"
-COLUMNS = ", ".join(_FIELDS)
-_RUNS_AT_ONCE = 2000
+_RUNS_A_PAGE = 50_000
+_SPANS_A_CHUNK = 100_000
+_HORIZON = f"SELECT max(JSONExtractUInt(body, 'horizon')) FROM documents FINAL WHERE kind = '{REMOVED}'"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,7 +40,7 @@ class Selection:
     id_prefix: str = ""
     since_ns: int = 0  # by the run's end
     until_ns: int = 0
-    notable: bool = False  # only runs with a rule that is broken or unknown
+    unexpired: bool = False  # only runs that retention has left all their spans
     plumbing: bool = False  # whether traces with no agent activity count as runs
 
     def __post_init__(self) -> None:
@@ -59,11 +62,28 @@ class Selection:
             terms.append(f"end_ns >= {self.since_ns:d}")
         if self.until_ns:
             terms.append(f"end_ns < {self.until_ns:d}")
-        if self.notable:
-            terms.append("(notEmpty(broken_rules) OR notEmpty(unknown) OR notEmpty(external))")
+        if self.unexpired:
+            terms.append(f"first_batch >= ({_HORIZON})")
         if not self.plumbing:
             terms.append("workflow != ''")
         return " AND ".join(terms) or "1"
+
+
+class Pair(NamedTuple):
+    summary: RunSummary
+    run: Run | None  # None if it is too large, or its spans are gone
+
+
+def in_chunks(summaries: Iterable[RunSummary]) -> Iterator[list[RunSummary]]:
+    """As many at a time as are worth looking up together."""
+    chunk, spans = [], 0
+    for summary in summaries:
+        chunk.append(summary)
+        if (spans := spans + summary.spans) >= _SPANS_A_CHUNK:
+            yield chunk
+            chunk, spans = [], 0
+    if chunk:
+        yield chunk
 
 
 class RunTable:
@@ -71,15 +91,26 @@ class RunTable:
         self.database = database
 
     def summaries(self, selection: Selection, latest: int | None = None) -> list[RunSummary]:
-        """Oldest first. `latest` keeps only that many, those that ended last."""
-        where = selection.sql()
+        return list(self.scan(selection, latest))
+
+    def scan(self, selection: Selection, latest: int | None = None) -> Iterator[RunSummary]:
+        """Oldest first, holding a page at a time. `latest` keeps only that many, those that ended last."""
+        where, after = selection.sql(), "1"
         if latest is not None:
-            newest = f"SELECT id FROM runs FINAL WHERE {where} ORDER BY end_ns DESC, id LIMIT {latest:d}"
-            where = f"id IN ({newest})"
-        return self._select(f"runs FINAL WHERE {where} ORDER BY start_ns, id")
+            yield from sorted(list_runs(self.database, where, "newest", latest), key=attrgetter("start_ns", "id"))
+            return
+        while True:
+            page = self._select(f"runs FINAL WHERE {where} AND {after} ORDER BY start_ns, id LIMIT {_RUNS_A_PAGE}")
+            yield from page
+            if len(page) < _RUNS_A_PAGE:
+                return
+            after = f"(start_ns, id) > {literal((page[-1].start_ns, page[-1].id))}"
 
     def summary(self, run_id: str) -> RunSummary | None:
-        return next(iter(self._select(f"runs FINAL WHERE id = {literal(run_id)}")), None)
+        return next(iter(self.named([run_id])), None)
+
+    def named(self, ids: Sequence[str]) -> list[RunSummary]:
+        return self._select(f"runs FINAL WHERE id IN {literal(list(ids))}") if ids else []
 
     def workflows(self) -> dict[str, int]:
         """How many runs each has."""
@@ -90,8 +121,7 @@ class RunTable:
         """One run of each kind, with how many there are. Runs are of one kind when the columns in `alike` agree."""
         sql = f"SELECT any(id), count() FROM runs FINAL WHERE {selection.sql()} GROUP BY {alike}"
         counts = dict(self.database.rows(sql))
-        samples = self._select(f"runs FINAL WHERE id IN {literal(list(counts))}") if counts else []
-        return [(sample, counts[sample.id]) for sample in samples]
+        return [(sample, counts[sample.id]) for sample in self.named(list(counts))]
 
     def settled(self, cursor: Mapping[str, int], limit: int = 50_000) -> tuple[list[RunSummary], dict[str, int]]:
         """The live runs that first closed after `cursor`, about `limit` of them, and the cursor past them.
@@ -123,22 +153,35 @@ class RunTable:
         order = "settled, end_ns" if self.database.embedded else "end_ns"
         return self._select(f"({current}) WHERE workflow != '' ORDER BY {order}"), moved
 
-    def runs(self, summaries: Sequence[RunSummary], detail: Detail = Detail.FACTS) -> Iterator[Run]:
+    def runs(self, summaries: Iterable[RunSummary], detail: Detail = Detail.FACTS) -> Iterator[Run]:
         return (assembly.run for assembly in self.assemblies(summaries, detail))
 
-    def assemblies(self, summaries: Sequence[RunSummary], detail: Detail) -> Iterator[Assembly]:
+    def paired(self, summaries: Iterable[RunSummary], detail: Detail) -> Iterator[Pair]:
+        return (
+            Pair(summary, assembly.run if assembly else None) for summary, assembly in self._read(summaries, detail)
+        )
+
+    def assemblies(self, summaries: Iterable[RunSummary], detail: Detail) -> Iterator[Assembly]:
         """In the same order. A run that is too large, or whose spans are gone, is left out."""
-        remaining = (summary for summary in summaries if summary.state != "too_large")
-        while chunk := list(islice(remaining, _RUNS_AT_ONCE)):
-            extent = locating.extent_of_runs(self.database, [summary.id for summary in chunk])
-            by_id = {summary.id: summary for summary in chunk}
-            partial = sealed(self.database, by_id.keys)
-            sizes = {summary.id: summary.spans for summary in chunk if summary.id not in partial}
-            for run_id, spans in reading.spans_by_run(self.database, extent, sizes, detail):
-                assembly, summary = assemble(run_id, spans), by_id[run_id]
+        return (assembly for _, assembly in self._read(summaries, detail) if assembly)
+
+    def _read(self, summaries: Iterable[RunSummary], detail: Detail) -> Iterator[tuple[RunSummary, Assembly | None]]:
+        for chunk in in_chunks(summaries):
+            sizes = {summary.id: summary.spans for summary in chunk if summary.state != "too_large"}
+            extent = locating.extent_of_runs(self.database, list(sizes)) if sizes else None
+            for run_id in sealed(self.database, sizes.keys):
+                del sizes[run_id]
+            found = reading.spans_by_run(self.database, extent, sizes, detail) if extent else iter(())
+            ahead = next(found, None)
+            for summary in chunk:
+                if not ahead or ahead[0] != summary.id:
+                    yield summary, None
+                    continue
+                assembly = assemble(*ahead)
                 run = in_state(assembly.run, assembly.progress, summary.state)
                 run.workflow, run.task_id, run.version = summary.workflow, summary.task_id, summary.version
-                yield replace(assembly, run=run)
+                yield summary, replace(assembly, run=run)
+                ahead = next(found, None)
 
     def _select(self, source: str) -> list[RunSummary]:
         """In the order that `source` gives. Runs that are alike share their lists, which are read once."""

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from truepath_analytics.runs.listing import COLUMNS
 from truepath_analytics.runs.summary import RunSummary
-from truepath_analytics.runs.table import COLUMNS
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 

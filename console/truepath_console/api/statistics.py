@@ -83,9 +83,3 @@ def attach(app: FastAPI, services: Services) -> None:
         if answer.value is None:
             raise HTTPException(404, "This workflow has no run of that version.")
         return as_json(answer.value) | {"updated": answer.at}
-
-    @app.get("/api/compare/template", tags=["statistics"])
-    def template_in_force(workflow: str) -> str | None:
-        """The text of the workflow's template, which says which rules are critical."""
-        template = services.library.templates.get(workflow)
-        return template.text if template else None

@@ -6,6 +6,7 @@ import typer
 from truepath_console import file_options, options
 
 _GATE = "Thresholds and reports"
+_RUNS_LISTED = 500
 
 
 def _share(help: str) -> Any:
@@ -46,26 +47,38 @@ def check(
 
     rules, table = load_template(template), load_conventions(conventions or ())
     read_options = file_options.read_options(columns, time_format, time_zone)
-    with open_source(files, server, data, template=rules, options=read_options, conventions=table) as source:
-        selection = selection_for(source, rules, Selection(workflow=workflow, version=version))
-        whole = not workflow and not version and len(source.workflows()) == 1
-        spans = source.count_spans() if whole else None
-        report = fidelity.check_runs(source, rules, selection, spans=spans, every_run=as_json)
-    if not report.runs:
-        raise UserError("There is no run to check: no span shows a workflow, an agent or a step that was asked for.")
-    for warning in report.warnings:
-        terminal.warn(warning)
     limits = thresholds.Thresholds(min_fidelity=min_fidelity, max_failing=max_failing, max_unknown=max_unknown)
-    cases = thresholds.judge(report, limits)
-    thresholds.write_reports(report, cases, junit, markdown)
-    if html:
-        from truepath_console.pages.files import write_check
+    with terminal.LongList() as entries:
+        with open_source(files, server, data, template=rules, options=read_options, conventions=table) as source:
+            selection = selection_for(source, rules, Selection(workflow=workflow, version=version))
+            whole = not workflow and not version and len(source.workflows()) == 1
+            report = fidelity.check_runs(
+                source,
+                rules,
+                selection,
+                spans=source.count_spans() if whole else None,
+                show=show,
+                listed=_RUNS_LISTED if html else 0,
+                on_entry=entries.add if as_json else None,
+            )
+        if not report.kinds:
+            raise UserError(
+                "There is no run to check: no span shows a workflow, an agent or a step that was asked for."
+            )
+        for warning in report.warnings:
+            terminal.warn(warning)
+        cases = thresholds.judge(report, limits)
+        thresholds.write_reports(report, cases, junit, markdown)
+        if html:
+            from truepath_console.pages.files import write_check
 
-        write_check(html, report, show)
-    if as_json:
-        terminal.print_json(fidelity.as_json(report) | {"checks": [case._asdict() for case in cases]})
-    else:
-        fidelity.print_report(report, show)
-        for case in cases if limits != thresholds.Thresholds() else [c for c in cases if c.status == "inconclusive"]:
-            terminal.say(f"{case.status.upper()}  {case.message}")
+            write_check(html, report)
+        if as_json:
+            checks = [case._asdict() for case in cases]
+            entries.print_between({"summary": fidelity.summary_entry(report)}, "runs", {"checks": checks})
+        else:
+            fidelity.print_report(report)
+            for case in cases:
+                if limits != thresholds.Thresholds() or case.status == "inconclusive":
+                    terminal.say(f"{case.status.upper()}  {case.message}")
     raise typer.Exit(thresholds.exit_status(cases))

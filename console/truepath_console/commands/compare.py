@@ -45,7 +45,6 @@ def compare(
     from truepath_collector.conventions import load_conventions
     from truepath_collector.errors import UserError
     from truepath_console.reports import comparison, terminal
-    from truepath_console.scored import template_in_force
     from truepath_console.sources import open_source
 
     rules, table = load_template(template) if template else None, load_conventions(conventions or ())
@@ -62,7 +61,7 @@ def compare(
             name = workflow or (
                 rules.name if rules and rules.name in store.workflows() else _only_workflow(store, versions[0])
             )
-            rules = rules or template_in_force(store, name)
+            rules = rules or store.template(name)
             sides = {version: _runs(store, rules, name, version, latest) for version in versions}
     for path in dict.fromkeys((baseline, candidate)):
         if path not in sides:
@@ -92,7 +91,7 @@ def _runs(
     source: "Source", template: "Template | None", workflow: str, version: str, latest: int | None
 ) -> "Sequence[RunSummary]":
     from truepath_analytics.runs.table import Selection
-    from truepath_console.scored import scored
+    from truepath_console.sources import scored
 
     return scored(source, template, Selection(workflow=workflow, version=version), latest)
 

@@ -47,9 +47,7 @@ def consistency(
         files, server, data, options=read_options, conventions=load_conventions(conventions or ())
     ) as source:
         if between:
-            found = {
-                run.id: run for name in between for run in source.runs(Selection(id_prefix=name)) if run.id == name
-            }
+            found = {run.id: run for _, run in source.named(between) if run}
             if missing := [name for name in between if name not in found]:
                 raise UserError(f"No run has the id {missing[0]!r}.")
             parted = divergence_of(found[between[0]], found[between[1]])

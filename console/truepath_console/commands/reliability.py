@@ -67,8 +67,7 @@ def reliability(
     from truepath_console.edits import parse_edits
     from truepath_console.reports import terminal
     from truepath_console.reports.reliability import print_report
-    from truepath_console.scored import scored
-    from truepath_console.sources import open_source, selection_for
+    from truepath_console.sources import open_source, scored, selection_for
 
     edits = parse_edits(transition, avoid, retry, fallback)
     rules, table = load_template(template) if template else None, load_conventions(conventions or ())

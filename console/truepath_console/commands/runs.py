@@ -25,8 +25,8 @@ def runs(
 
     from truepath_analytics.runs.table import Selection
     from truepath_collector.conventions import load_conventions
-    from truepath_console.reports.entries import paired, run_entry
-    from truepath_console.reports.terminal import counted, print_json, print_table, say
+    from truepath_console.reports.entries import run_entry
+    from truepath_console.reports.terminal import LongList, counted, print_table, say
     from truepath_console.sources import open_source
 
     read_options, table = (
@@ -35,12 +35,16 @@ def runs(
     )
     selection = Selection(workflow=workflow, version=version, plumbing=True)
     with open_source(files, server, data, options=read_options, conventions=table) as source:
-        summaries = source.summaries(selection, latest)
-        spans = sum(summary.spans for summary in summaries)
         if as_json:
-            entries = [run_entry(*pair) for pair in paired(summaries, source.runs(selection, latest=latest))]
-            print_json({"summary": {"runs": len(summaries), "spans": spans}, "runs": entries})
+            with LongList() as entries:
+                totals = {"runs": 0, "spans": 0}
+                for summary, whole in source.paired(selection, latest=latest):
+                    entries.add(run_entry(summary, whole))
+                    totals = {"runs": totals["runs"] + 1, "spans": totals["spans"] + summary.spans}
+                entries.print_between({"summary": totals}, "runs", {})
             return
+        summaries = source.summaries(selection, latest)
+    spans = sum(summary.spans for summary in summaries)
     rows = []
     for run in summaries:
         steps = " → ".join(name if ok else f"{name} (failed)" for name, ok in zip(run.steps, run.step_ok, strict=True))

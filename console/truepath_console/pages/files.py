@@ -21,16 +21,13 @@ if TYPE_CHECKING:
     from truepath_analytics.observations import Success
     from truepath_analytics.reliability import Reliability
 
-RUNS_LISTED = 500
 _WHOLE_UP_TO = 200  # rows; of a longer run, only those around its violations
 _AROUND = 5
 
 
-def write_check(path: Path, report: FidelityReport, most: int = 20) -> None:
-    """`most` runs are told in full, the worst first."""
-    notable = report.notable
-    scorer, summaries = Scorer(report.template), [each.summary for each in report.runs]
-    stories = [(each.summary, tell(each.run, scorer, each.score)) for each in notable[:most] if each.run]
+def write_check(path: Path, report: FidelityReport) -> None:
+    scorer = Scorer(report.template)
+    stories = [(each.summary, tell(each.run, scorer, each.score)) for each in report.shown]
     page = render_file(
         "check_file.html",
         FileLinks({summary.id: f"run-{n}" for n, (summary, _) in enumerate(stories, 1)}),
@@ -38,10 +35,10 @@ def write_check(path: Path, report: FidelityReport, most: int = 20) -> None:
         template=report.template,
         warnings=report.warnings,
         totals=report.totals,
-        ranking=ranking([(summary, 1) for summary in summaries], report.totals, report.template),
-        map=process_map(summaries, report.template),
-        listed=[each.summary for each in notable[:RUNS_LISTED]],
-        notable=len(notable),
+        ranking=ranking(report.kinds, report.totals, report.template),
+        map=process_map(report.kinds, report.template),
+        listed=report.listed,
+        notable=report.notable,
         stories=[(summary, story, timeline(story), _rows(story)) for summary, story in stories],
     )
     _write(path, page)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from truepath_analytics.fidelity import Template
 from truepath_analytics.runs.model import Kind
 from truepath_analytics.runs.summary import RunSummary
+from truepath_analytics.runs.totals import Weighted
 from truepath_console.pages import formats
 from truepath_console.pages.drawing.flow import Edge, Flow, Node, flow
 from truepath_console.reports.terminal import counted
@@ -43,7 +44,7 @@ class ProcessMap:
     rare_steps: int  # left out of the drawing
 
 
-def process_map(runs: Sequence[RunSummary], template: Template | None) -> ProcessMap:
+def process_map(weighted: Weighted, template: Template | None) -> ProcessMap:
     steps = {step.id: step for step in template.steps if step.match} if template else {}
 
     @cache
@@ -55,7 +56,7 @@ def process_map(runs: Sequence[RunSummary], template: Template | None) -> Proces
     def box(name: str) -> str:
         return _STEP + matching(name)[0] if matching(name) else _OTHER + name
 
-    kinds = _alike(runs)
+    kinds, runs = _alike(weighted), sum(count for _, count in weighted)
     moves, unplaced = Counter[tuple[str, str, str]](), Counter[str]()
     visits, faults, places = Counter[str](), Counter[str](), defaultdict[str, float](float)
     step_of = {rule.id: rule.step for rule in template.rules} if template else {}
@@ -79,7 +80,7 @@ def process_map(runs: Sequence[RunSummary], template: Template | None) -> Proces
     in_order = iter(key for key in planned if key in kept)
     by_place = sorted(kept, key=lambda key: places[key] / visits[key] if visits[key] else 1)
     nodes = [
-        Node(_START, "Start", counted(len(runs), "run"), "end"),
+        Node(_START, "Start", counted(runs, "run"), "end"),
         *(
             _node(key, visits[key], faults[key], bool(template))
             for key in (next(in_order) if key[0] == _STEP else key for key in by_place)
@@ -93,7 +94,7 @@ def process_map(runs: Sequence[RunSummary], template: Template | None) -> Proces
     at_steps = [Move("", step_of.get(rule) or "the whole run", rule, count) for rule, count in unplaced.items()]
     return ProcessMap(
         flow(nodes, _edges(moves, required)),
-        len(runs),
+        runs,
         listed,
         sorted((move for move in listed + at_steps if move.rule), key=lambda move: -move.runs),
         kinds[:MOST_PATHS],
@@ -102,12 +103,14 @@ def process_map(runs: Sequence[RunSummary], template: Template | None) -> Proces
     )
 
 
-def _alike(runs: Sequence[RunSummary]) -> list[Path]:
+def _alike(weighted: Weighted) -> list[Path]:
     """The commonest first."""
-    groups = defaultdict(list)
-    for run in runs:
-        groups[tuple(run.steps), tuple(run.step_ok), tuple(run.broken_rules), run.verdict, run.state].append(run)
-    return sorted((Path(group[0], len(group)) for group in groups.values()), key=lambda path: -path.runs)
+    paths: dict[object, Path] = {}
+    for run, count in weighted:
+        key = tuple(run.steps), tuple(run.step_ok), tuple(run.broken_rules), run.verdict, run.state
+        example, runs = paths.get(key, (run, 0))
+        paths[key] = Path(example, runs + count)
+    return sorted(paths.values(), key=lambda path: -path.runs)
 
 
 def _deviations(run: RunSummary, matches: Sequence[tuple[str, ...]], template: Template) -> dict[int, str]:

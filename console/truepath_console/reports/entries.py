@@ -1,7 +1,6 @@
 """A run as JSON: an entry of `runs --json` and `check --json`, and the answer to GET /api/runs/{id}."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,21 +8,13 @@ from truepath_analytics.fidelity import DIMENSIONS, Score, Violation
 from truepath_analytics.runs.model import Kind, Run
 from truepath_analytics.runs.summary import RunSummary
 
-
-def paired(summaries: Sequence[RunSummary], runs: Iterable[Run]) -> Iterator[tuple[RunSummary, Run | None]]:
-    """Each summary with its run, or None for one too large to read. A live server's newer runs are passed over."""
-    by_id = {summary.id: summary for summary in summaries}
-    for run in runs:
-        if summary := by_id.pop(run.id, None):
-            yield summary, run
-    yield from ((summary, None) for summary in by_id.values())
+_VIOLATION_FIELDS = [field.name for field in fields(Violation)]
 
 
 def run_entry(summary: RunSummary, run: Run | None) -> dict[str, Any]:
     calls = run.calls if run else []
-    steps = zip(summary.steps, summary.step_agents, summary.step_ok, strict=True)
-    if run:
-        steps = ((step.name, step.agent, step.ok) for step in run.steps)  # type: ignore[assignment]
+    stored = zip(summary.steps, summary.step_agents, summary.step_ok, strict=True)
+    steps = [(step.name, step.agent, step.ok) for step in run.steps] if run else stored
     return {
         "id": summary.id,
         "workflow": summary.workflow or None,
@@ -52,7 +43,7 @@ def score_entry(run: Run | None, score: Score | None) -> dict[str, Any]:
         nothing = dict.fromkeys(("verdict", "fidelity", "template_version", "first_wrong_step"))
         lists: dict[str, Any] = {name: [] for name in ("violations", "unknown", "excused", "prevented")}
         return nothing | {"dimensions": dict.fromkeys(DIMENSIONS)} | lists
-    numbers = step_numbers(run)
+    numbers = step_numbers(run) if score.violations else {}
     return {
         "verdict": score.verdict,
         "fidelity": score.fidelity,
@@ -77,7 +68,7 @@ def moment(nanoseconds: int) -> datetime:
 
 
 def _violation(run: Run, numbers: dict[int, int], violation: Violation) -> dict[str, Any]:
-    entry = asdict(violation) | {"agent": violation.agent or None}
+    entry = {name: getattr(violation, name) for name in _VIOLATION_FIELDS} | {"agent": violation.agent or None}
     if violation.call is not None:
         call = run.calls[violation.call]
         entry["call"] = {

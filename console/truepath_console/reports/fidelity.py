@@ -1,81 +1,176 @@
 """What `truepath check` finds, and how it says it."""
 
-from collections.abc import Sequence
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from truepath_analytics.fidelity import Score, Scorer, Template
 from truepath_analytics.runs.grading import detail_for
 from truepath_analytics.runs.model import Run
-from truepath_analytics.runs.summary import RunSummary, regraded
-from truepath_analytics.runs.table import Selection
-from truepath_analytics.runs.totals import Totals, totals
-from truepath_console.reports.entries import paired, run_entry, score_entry
+from truepath_analytics.runs.regrading import scored_in_full
+from truepath_analytics.runs.summary import RunSummary
+from truepath_analytics.runs.table import Pair, Selection
+from truepath_analytics.runs.totals import Totals, Weighted, totals
+from truepath_console.reports.entries import run_entry, score_entry
 from truepath_console.reports.terminal import counted, print_table, say
 from truepath_console.sources import Source
 
+_EXAMPLES = 20
 
-@dataclass(frozen=True)
-class Checked:
+# What the totals read of a run, and what the process map reads besides.
+_values = attrgetter(
+    *("version", "model", "outcome", "state", "verdict", "fidelity"),
+    *("completeness_score", "order_score", "decisions_score", "state_score"),
+)
+_SCORE = ("agents", "kept", "unknown", "broken_rules", "broken_agents", "broken_losses", "external")
+_PATH = ("steps", "step_ok")
+
+
+class Checked(NamedTuple):
     summary: RunSummary  # with this check's score
-    run: Run | None  # None if it is too large to read, or had no need to be
-    score: Score | None
+    run: Run
+    score: Score
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FidelityReport:
     template: Template
-    runs: Sequence[Checked]
+    kinds: Weighted  # one run of each kind, with how many there are
     totals: Totals
     spans: int
+    warnings: Sequence[str]
+    notable: int  # how many runs have something to explain
+    listed: Sequence[RunSummary]  # the worst of those, worst first
+    shown: Sequence[Checked]  # the first of those, in full
+    examples: Mapping[str | None, list[str]]  # the first violations of each critical rule, and of any rule
 
-    @property
-    def notable(self) -> list[Checked]:
-        """The runs with something to explain, the worst first."""
-        notable = (each for each in self.runs if each.score and (each.score.violations or each.score.unknown))
-        return sorted(notable, key=lambda each: (each.summary.verdict != "fail", each.summary.fidelity or 0))
 
-    @property
-    def warnings(self) -> list[str]:
-        unmatched = self.template.unmatched({name for each in self.runs for name in each.summary.steps})
-        too_large = [each.summary.id for each in self.runs if each.summary.state == "too_large"]
-        return [
-            f"step {step!r} matches no call in the input. "
-            + (f"The nearest names seen: {', '.join(near)}." if near else "No other step names were seen.")
-            for step, near in unmatched.items()
-        ] + [f"run {run_id} has too many spans to be scored." for run_id in too_large]
+class _Survey:
+    """One pass over scored runs. What it holds grows with the kinds of score, not with the runs."""
+
+    def __init__(self, summaries: Iterable[RunSummary], template: Template, most: int, *, by_path: bool) -> None:
+        self.spans = self.notable = 0
+        self.step_names: set[str] = set()
+        self.too_large: list[str] = []
+        self.samples: dict[object, RunSummary] = {}
+        self.counts = Counter[object]()
+        self.first_to_break: dict[str | None, list[str]] = {None: []}
+        self.first_to_break |= {rule.id: [] for rule in template.rules if rule.severity == "critical"}
+        notable = self._notable(summaries, attrgetter(*_SCORE, *_PATH * by_path))
+        # Asked for none, nsmallest would not take in the runs at all.
+        self.worst = heapq.nsmallest(most + 1, notable, lambda run: (run.verdict != "fail", run.fidelity or 0))[:most]
+
+    def _notable(self, summaries: Iterable[RunSummary], lists: Callable[[RunSummary], Any]) -> Iterator[RunSummary]:
+        for run in summaries:
+            kind = (_values(run), *map(tuple, lists(run)))
+            self.samples.setdefault(kind, run)
+            self.counts[kind] += 1
+            self.spans += run.spans
+            self.step_names.update(run.steps)
+            if run.state == "too_large":
+                self.too_large.append(run.id)
+            for rule in {None, *run.broken_rules} & self.first_to_break.keys() if run.verdict == "fail" else ():
+                if len(self.first_to_break[rule]) < _EXAMPLES:
+                    self.first_to_break[rule].append(run.id)
+            if run.broken_rules or run.unknown or run.external:
+                self.notable += 1
+                yield run
 
 
 def check_runs(
-    source: Source, template: Template, selection: Selection, *, spans: int | None, every_run: bool
+    source: Source,
+    template: Template,
+    selection: Selection,
+    *,
+    spans: int | None,
+    show: int,
+    listed: int = 0,
+    on_entry: Callable[[dict[str, Any]], None] | None = None,
 ) -> FidelityReport:
-    """Unless `every_run` is wanted in full, one that this template has already found faultless is not read again."""
-    scorer, summaries, checked = Scorer(template), source.summaries(selection), []
-    scored = all(each.template_version == template.version for each in summaries) and not scorer.judged
-    selection = replace(selection, notable=scored and not every_run)
-    for summary, run in paired(summaries, source.runs(selection, detail_for(scorer))):
-        score = scorer.score(run) if run else None
-        checked.append(Checked(regraded(summary, score.grade, template.version) if score else summary, run, score))
-    spans = sum(each.summary.spans for each in checked) if spans is None else spans
-    return FidelityReport(template, checked, totals([(each.summary, 1) for each in checked], template), spans)
+    """Reads in full only the `show` worst runs and the examples, unless `on_entry` wants every run as JSON.
+
+    A report that has runs `listed` also keeps its kinds apart by path.
+    """
+    scorer = Scorer(template)
+    detail, most = detail_for(scorer), max(show, listed)
+
+    def explained(survey: _Survey) -> tuple[dict[str, Checked], bool]:
+        ids = {run.id for run in survey.worst[:show]}.union(*survey.first_to_break.values())
+        found = {}
+        for stored, run in source.named(sorted(ids), detail):
+            summary, score = scored_in_full(stored, run, scorer)
+            if run and score:
+                found[run.id] = Checked(summary, run, score)
+        return found, len(found) == len(ids)
+
+    if on_entry:
+        summaries = _told(source.paired(selection, detail), scorer, on_entry)
+    else:
+        summaries = source.scan(selection, template=template)
+    whole = readable = _Survey(summaries, template, most, by_path=bool(listed))
+    checked, complete = explained(whole)
+    if not complete:
+        # Scores outlive their spans, and only a run that still has them can be explained.
+        unexpired = source.scan(replace(selection, unexpired=True), template=template)
+        readable = _Survey(unexpired, template, most, by_path=False)
+        checked, _ = explained(readable)
+    kinds = [(whole.samples[kind], count) for kind, count in whole.counts.items()]
+    return FidelityReport(
+        template=template,
+        kinds=kinds,
+        totals=totals(kinds, template),
+        spans=whole.spans if spans is None else spans,
+        warnings=_warnings(template, whole, sum(count for run, count in kinds if not run.verdict)),
+        notable=readable.notable,
+        listed=readable.worst[:listed],
+        shown=[checked[run.id] for run in readable.worst[:show] if run.id in checked],
+        examples={rule: _examples(map(checked.get, ids), rule) for rule, ids in readable.first_to_break.items()},
+    )
 
 
-def as_json(report: FidelityReport) -> dict[str, Any]:
+def _told(pairs: Iterable[Pair], scorer: Scorer, on_entry: Callable[[dict[str, Any]], None]) -> Iterator[RunSummary]:
+    for stored, run in pairs:
+        summary, score = scored_in_full(stored, run, scorer)
+        on_entry(run_entry(summary, run) | score_entry(run, score))
+        yield summary
+
+
+def _examples(runs: Iterable[Checked | None], rule: str | None) -> list[str]:
+    return [
+        f"Run {each.summary.id}: {violation.rule}: {violation.message}"
+        for each in filter(None, runs)
+        for violation in each.score.violations
+        if violation.counts and rule in (None, violation.rule)
+    ][:_EXAMPLES]
+
+
+def _warnings(template: Template, survey: _Survey, unscored: int) -> list[str]:
+    warnings = [
+        f"step {step!r} matches no call in the input. "
+        + (f"The nearest names seen: {', '.join(near)}." if near else "No other step names were seen.")
+        for step, near in template.unmatched(survey.step_names).items()
+    ]
+    warnings += [f"run {run_id} has too many spans to be scored." for run_id in survey.too_large]
+    if gone := unscored - len(survey.too_large):
+        warnings.append(f"{counted(gone, 'run')} cannot be scored by this template, as spans have been removed.")
+    return warnings
+
+
+def summary_entry(report: FidelityReport) -> dict[str, Any]:
     added_up = asdict(report.totals)
-    overall = added_up.pop("overall")
+    overall: dict[str, Any] = added_up.pop("overall")
     template = {"template": report.template.name, "template_version": report.template.version}
-    return {
-        "summary": overall | {"spans": report.spans} | template | added_up | {"warnings": report.warnings},
-        "runs": [run_entry(each.summary, each.run) | score_entry(each.run, each.score) for each in report.runs],
-    }
+    return overall | {"spans": report.spans} | template | added_up | {"warnings": report.warnings}
 
 
-def print_report(report: FidelityReport, most: int) -> None:
-    notable = report.notable
-    for each in notable[:most]:
+def print_report(report: FidelityReport) -> None:
+    for each in report.shown:
         _print_run(each)
-    if len(notable) > most:
-        say(f"… and {len(notable) - most:,} more runs. Show them with --show {len(notable)}, or use --json.")
+    if more := report.notable - len(report.shown):
+        say(f"… and {more:,} more runs. Show them with --show {report.notable}, or use --json.")
         say()
     rules = report.totals.rules.items()
     print_table(

@@ -18,13 +18,14 @@ def preview_runs(source: Source, edited: Scorer, current: Scorer | None, selecti
     if current:
         runs = source.runs(selection, max(detail_for(edited), detail_for(current)), latest)
         return preview(edited, ((run, standing(current, run)) for run in runs))
-    stored = {
-        each.id: Standing(each.verdict, [rule for rule, _, loss in each.broken if loss], each.unknown)
-        for each in source.summaries(selection, latest)
-        if each.state != "open"  # its score is still moving
-    }
-    runs = source.runs(selection, detail_for(edited), latest)
-    return preview(edited, ((run, stored[run.id]) for run in runs if run.id in stored))
+    return preview(
+        edited,
+        (
+            (run, Standing(stored.verdict, [rule for rule, _, loss in stored.broken if loss], stored.unknown))
+            for stored, run in source.paired(selection, detail_for(edited), latest)
+            if run and stored.state != "open"  # whose score is still moving
+        ),
+    )
 
 
 def as_json(result: Preview) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Printing that keeps users' text as text."""
 
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import orjson
 
@@ -24,11 +26,36 @@ def warn(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
-    sys.stdout.buffer.write(
-        orjson.dumps(value, default=str, option=options | orjson.OPT_INDENT_2 * sys.stdout.isatty())
-    )
+    sys.stdout.buffer.write(_json(value) + b"\n")
     sys.stdout.flush()
+
+
+def _json(value: Any) -> bytes:
+    options = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+    return orjson.dumps(value, default=str, option=options | orjson.OPT_INDENT_2 * sys.stdout.isatty())
+
+
+class LongList:
+    """A JSON list that waits in a temporary file, so that it takes no memory and a failure prints nothing."""
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, value: Any) -> None:
+        self._file.write(b"," + _json(value))
+
+    def print_between(self, before: dict[str, Any], name: str, after: dict[str, Any]) -> None:
+        """Prints one object, with this list under `name`."""
+        head, _, tail = _json(before | {name: orjson.Fragment(b"[\0]")} | after).partition(b"\0")
+        sys.stdout.buffer.write(head)
+        self._file.seek(1)
+        shutil.copyfileobj(self._file, sys.stdout.buffer)
+        sys.stdout.buffer.write(tail + b"\n")
+        sys.stdout.flush()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

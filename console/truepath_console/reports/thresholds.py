@@ -7,8 +7,6 @@ from truepath_console.ci_reports import Case, write_junit, write_markdown
 from truepath_console.reports.fidelity import FidelityReport, closing_lines
 from truepath_console.reports.terminal import counted
 
-_EXAMPLES = 20
-
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
@@ -24,10 +22,10 @@ def judge(report: FidelityReport, thresholds: Thresholds) -> list[Case]:
     cases = []
     if (most := thresholds.max_failing) is not None or thresholds.min_fidelity is None:
         words = f"{failing:,} of {counted(overall.runs, 'run')} failed; at most {most or 0:.2%} may."
-        cases.append(_case("failing runs", failing / overall.runs <= (most or 0), words, _examples(report)))
+        cases.append(_case("failing runs", failing / overall.runs <= (most or 0), words, report.examples[None]))
     if (least := thresholds.min_fidelity) is not None and (mean := overall.mean_fidelity) is not None:
         words = f"Mean fidelity is {mean:.4f}; it must be at least {least:g}."
-        cases.append(_case("mean fidelity", mean >= least, words, _examples(report)))
+        cases.append(_case("mean fidelity", mean >= least, words, report.examples[None]))
     if (most := thresholds.max_unknown) is not None:
         words = f"{undecided:,} of {counted(overall.runs, 'run')} could not be decided; at most {most:.2%} may."
         cases.append(_case("unknown runs", undecided / overall.runs <= most, words, []))
@@ -35,7 +33,7 @@ def judge(report: FidelityReport, thresholds: Thresholds) -> list[Case]:
         if rule.severity == "critical":
             broken = report.totals.rules[rule.id].broken
             words = f"The critical rule {rule.id} was broken in {counted(broken, 'run')}."
-            cases.append(_case(rule.id, not broken, words, _examples(report, rule.id)))
+            cases.append(_case(rule.id, not broken, words, report.examples[rule.id]))
     if undecided == overall.runs:
         cases.append(
             Case("decided runs", "inconclusive", "No run could be decided, so nothing has been shown to pass.")
@@ -57,17 +55,8 @@ def write_reports(report: FidelityReport, cases: list[Case], junit: Path | None,
         rules = report.totals.rules.items()
         rows = ((rule, *map(str, (n.kept + n.external, n.broken, n.unknown, n.not_applicable))) for rule, n in rules)
         header = ("Rule", "Kept", "Broken", "Unknown", "Did not apply")
-        write_markdown(markdown, f"Fidelity: {verdict}", [*paragraphs, *_examples(report)[:5]], header, rows)
+        write_markdown(markdown, f"Fidelity: {verdict}", [*paragraphs, *report.examples[None][:5]], header, rows)
 
 
 def _case(name: str, met: bool, words: str, details: list[str]) -> Case:
     return Case(name, "pass", words) if met else Case(name, "fail", words, [words, *details])
-
-
-def _examples(report: FidelityReport, rule: str | None = None) -> list[str]:
-    return [
-        f"Run {each.summary.id}: {violation.rule}: {violation.message}"
-        for each in report.runs
-        for violation in (each.score.violations if each.score else ())
-        if violation.counts and rule in (None, violation.rule)
-    ][:_EXAMPLES]

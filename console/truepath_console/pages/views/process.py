@@ -30,7 +30,7 @@ def attach(router: APIRouter, services: Services) -> None:
         selection = Selection(workflow=about["workflow"], version=about["version"])
         runs = list_runs(database, f"{selection.sql()} AND state IN ('closed', 'unfinished')", limit=RUNS_MAPPED)
         template = services.library.templates.get(about["workflow"])
-        drawn = process_map(runs, template) if runs else None
+        drawn = process_map([(run, 1) for run in runs], template) if runs else None
         return render(request, "process.html", **about, template=template, map=drawn, latest=len(runs) == RUNS_MAPPED)
 
     def discover(workflow: str) -> str:
