@@ -1,6 +1,7 @@
 """Small protobuf tools: framing by hand, and OTLP values to and from Python's."""
 
 import base64
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
@@ -20,7 +21,25 @@ def number_field(tag: int, number: int) -> bytes:
 
 
 def text_field(tag: int, text: bytes) -> bytes:
-    return varint(tag << 3 | 2) + varint(len(text)) + text
+    return _field_head(tag, len(text)) + text
+
+
+def text_attribute(key: str, text: str) -> bytes:
+    """One of a Span's attributes. Joining these takes far less time than adding them to the message."""
+    encoded = text.encode()
+    return _attribute_head(key, len(encoded)) + encoded
+
+
+@lru_cache(maxsize=4096)
+def _field_head(tag: int, size: int) -> bytes:
+    return varint(tag << 3 | 2) + varint(size)
+
+
+@lru_cache(maxsize=8192)
+def _attribute_head(key: str, size: int) -> bytes:
+    head = _field_head(1, size)
+    head = text_field(1, key.encode()) + _field_head(2, len(head) + size) + head
+    return _field_head(9, len(head) + size) + head
 
 
 def plain(value: AnyValue) -> Any:

@@ -6,13 +6,18 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 BATCH_BYTES = 2 * 2**20
 
+Batchable = ExportTraceServiceRequest | bytes  # a request, or its encoding
 
-def batched(requests: Iterable[ExportTraceServiceRequest]) -> Iterator[ExportTraceServiceRequest]:
+
+def batched(requests: Iterable[Batchable]) -> Iterator[ExportTraceServiceRequest]:
     """Each is under twice BATCH_BYTES, unless one span alone is larger."""
     held = bytearray()
     for request in requests:
-        encoded = request.SerializeToString()
-        for part in [encoded] if len(encoded) <= BATCH_BYTES else _split(request):
+        encoded = request if isinstance(request, bytes) else request.SerializeToString()
+        if not held and BATCH_BYTES // 4 <= len(encoded) <= BATCH_BYTES:
+            yield _parsed(request)
+            continue
+        for part in [encoded] if len(encoded) <= BATCH_BYTES else _split(_parsed(request)):
             # Encoded requests written end to end are one request with all their spans.
             held += part
             if len(held) >= BATCH_BYTES:
@@ -20,6 +25,10 @@ def batched(requests: Iterable[ExportTraceServiceRequest]) -> Iterator[ExportTra
                 held.clear()
     if held:
         yield ExportTraceServiceRequest.FromString(bytes(held))
+
+
+def _parsed(request: Batchable) -> ExportTraceServiceRequest:
+    return ExportTraceServiceRequest.FromString(request) if isinstance(request, bytes) else request
 
 
 def _split(request: ExportTraceServiceRequest) -> Iterator[bytes]:

@@ -31,6 +31,7 @@ def read_delimited(text: TextIO, table: Table, given: Mapping[str, str], *, sure
         raise NoTraces("not a trace file: expected OTLP, Jaeger JSON, printed spans, a transcript or a table of steps")
     check_columns(header.names, header.columns, given, header.line)
     width, columns = len(header.names), list(header.columns.items())
+    step_name = header.names[header.columns["step"]]
     rows = csv.reader(chain(top[header.line :], lines), delimiter=header.separator, skipinitialspace=True, strict=True)
     line = header.line + 1
     try:
@@ -42,8 +43,8 @@ def read_delimited(text: TextIO, table: Table, given: Mapping[str, str], *, sure
                 row += [""] * (width - len(row))
             cells = {role: row[position].strip() for role, position in columns}
             # Files that were joined end to end repeat their header.
-            repeated = cells["step"] == header.names[header.columns["step"]] and _cleaned(row[:width]) == header.names
-            if not repeated and any(cells.values()):
+            repeated = cells["step"] == step_name and _cleaned(row[:width]) == header.names
+            if not repeated and (cells["step"] or any(cells.values())):
                 table.add(cells, line)
             line = header.line + rows.line_num + 1
     except csv.Error as error:

@@ -3,7 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, TextIO
+
+import orjson
 
 from truepath_collector.compression import MAX_REQUEST_BYTES
 from truepath_collector.otlp_json import without_surrogates
@@ -58,6 +61,7 @@ class _Scanner:
         self._position = 0
         self._counted = 0
         self._line = 1
+        self._ended = False
 
     def line(self) -> int:
         self._line += self._buffer.count("\n", self._counted, self._position)
@@ -66,6 +70,7 @@ class _Scanner:
 
     def _fill(self, size: int) -> bool:
         if not (more := self._text.read(size)):
+            self._ended = True
             return False
         self.line()
         self._buffer = self._buffer[self._position :] + more
@@ -103,6 +108,11 @@ class _Scanner:
 
     def _value(self, limit: int) -> Any:
         self.peek()
+        # All the work on a value that the buffer cuts short is lost.
+        if len(self._buffer) - self._position < WINDOW and not self._ended:
+            self._fill(WINDOW)
+        if request := self._otlp_line():
+            return request
         while True:
             held = len(self._buffer) - self._position
             try:
@@ -121,6 +131,16 @@ class _Scanner:
                 continue
             start, self._position = self._position, end
             return without_surrogates(value) if _LONE_SURROGATE.search(self._buffer, start, end) else value
+
+    def _otlp_line(self) -> Any:
+        """orjson is twice as fast. Other records are not given to it, as it rounds integers past 64 bits."""
+        start = self._position
+        if self._buffer.startswith('{"resourceSpans"', start) and self._buffer[start - 1 : start] in ("", "\n"):
+            with suppress(ValueError):
+                end = self._buffer.index("\n", start)
+                request, self._position = orjson.loads(self._buffer[start:end]), end
+                return request
+        return None
 
     def _problem(self, error: json.JSONDecodeError) -> Problem:
         line = self.line() + self._buffer.count("\n", self._position, min(error.pos, len(self._buffer) - 1))

@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from truepath_collector.compression import zstd
 from truepath_collector.errors import BadRequest, InputError
 from truepath_collector.readers import console, json_stream, protobuf
-from truepath_collector.readers.batching import BATCH_BYTES, batched
+from truepath_collector.readers.batching import Batchable, batched
 from truepath_collector.readers.delimited import read_delimited
 from truepath_collector.readers.documents import Documents, Piece
 from truepath_collector.readers.files import files_in, opened
@@ -29,6 +29,7 @@ _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{|\[\s*(?:[\[\]{"]|$))')
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _TABLES = (".csv", ".tsv")
 _SPAN_OVERHEAD_BYTES = 250
+_RUN_BYTES_AT_ONCE = 8 * 2**20  # Each group costs a few queries, to see which of its ids are taken.
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,6 @@ def read(
     `progress` is given the number of bytes read from disk so far. Any failure is an InputError.
     """
     options = options or ReadOptions()
-    writer = RunWriter(options)
     done = 0
 
     def advance(size: int) -> None:
@@ -54,33 +54,32 @@ def read(
         if progress:
             progress(done)
 
-    yield from batched(request for path in paths for request in _read_path(Path(path), options, writer, advance))
-    writer.report()
+    with closing(RunWriter(options)) as writer:
+        yield from batched(request for path in paths for request in _read_path(Path(path), options, writer, advance))
+        writer.report()
 
 
-def _read_path(
-    path: Path, options: ReadOptions, writer: RunWriter, progress: Progress
-) -> Iterator[ExportTraceServiceRequest]:
+def _read_path(path: Path, options: ReadOptions, writer: RunWriter, progress: Progress) -> Iterator[Batchable]:
     files = files_in(path)
     skipped: list[InputError] = []
+    runs: list[WholeRun] = []
+    size = 0
     for file in files:
-        runs: list[WholeRun] = []
-        size = 0
         try:
             for piece in _read_file(file, options, progress):
                 if not isinstance(piece, WholeRun):
                     yield piece
                     continue
                 runs.append(piece)
-                size += sum(len(e.arguments) + len(e.result) + _SPAN_OVERHEAD_BYTES for e in piece.entries)
-                if (size := size + _SPAN_OVERHEAD_BYTES) > BATCH_BYTES // 2:
+                size += sum([len(e.arguments) + len(e.result) + _SPAN_OVERHEAD_BYTES for e in piece.entries])
+                if (size := size + _SPAN_OVERHEAD_BYTES) > _RUN_BYTES_AT_ONCE:
                     yield from writer.requests(runs)
                     runs, size = [], 0
         except _NotATraceFile as error:
             if file == path:
                 raise
             skipped.append(error)
-        yield from writer.requests(runs)
+    yield from writer.requests(runs)
     if len(skipped) == len(files):
         raise InputError(path, None, "this folder holds no trace files" + "".join(f"\n  {e}" for e in skipped[:5]))
     if skipped:

@@ -7,7 +7,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
 
 from truepath import wire
 from truepath_collector.literals import python_as_json
@@ -21,7 +20,7 @@ from truepath_collector.readers.whole_runs import OUTCOME_WORDS, UNKNOWN, Entry,
 
 Cells = dict[str, str]
 
-_SPOOL_ROWS = 2000
+_SPOOL_ROWS = 20_000
 _SPOOL_CHARACTERS = 4 * 2**20
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _HTTP_STATUS = re.compile(r"[1-5]\d\d")
@@ -31,11 +30,7 @@ _ABORTED = ("ate_abort", "pi_abort")
 _IGNORED = ("schedule", "assign", "reassign", "suspend", "resume", "withdraw", "autoskip", "manualskip")
 
 
-class _Row(NamedTuple):
-    time: int
-    position: int
-    line: int
-    cells: Cells
+_Row = tuple[int, int, int, Cells]  # time, position in the file, line, cells
 
 
 class Table:
@@ -45,11 +40,11 @@ class Table:
         self._given = options.columns
         self._times = Times(options.time_format, zone_named(options.time_zone))
         self._layouts: dict[tuple[str, ...], dict[str, int]] = {}
-        self._waiting: list[tuple[str, int, bytes]] = []
-        self._waiting_size = 0
+        self._waiting: defaultdict[str, list[tuple[int, int, Cells]]] = defaultdict(list)
+        self._waiting_size = self._rows = 0
         # SQLite keeps a database with no name in a private file, which goes when it is closed.
         self._spool = sqlite3.connect("", check_same_thread=False)
-        self._spool.execute("CREATE TABLE rows (run TEXT, line INTEGER, cells BLOB)")
+        self._spool.execute("CREATE TABLE rows (run TEXT, packed BLOB)")
 
     def close(self) -> None:
         self._spool.close()
@@ -75,9 +70,9 @@ class Table:
         self.add({role: as_name(values[position]) for role, position in columns.items()}, line)
 
     def add(self, cells: Cells, line: int) -> None:
-        for role in REQUIRED:
-            if cells.get(role) == "":
-                raise Problem(f"this row has no {role}: fill it in, or remove the row", line)
+        if not (cells["run"] and cells["step"] and cells.get("time", True)):
+            role = next(role for role in REQUIRED if not cells[role])
+            raise Problem(f"this row has no {role}: fill it in, or remove the row", line)
         try:
             for role in ("time", "end"):
                 if time := cells.get(role):
@@ -86,27 +81,30 @@ class Table:
                     self._times.observe(time)
         except Problem as problem:
             raise Problem(problem.cause, line) from None
-        packed = marshal.dumps(cells)
-        self._waiting.append((cells["run"], line, packed))
-        self._waiting_size += len(packed)
-        if len(self._waiting) >= _SPOOL_ROWS or self._waiting_size > _SPOOL_CHARACTERS:
+        self._rows += 1
+        self._waiting[cells["run"]].append((self._rows, line, cells))
+        self._waiting_size += len("".join(cells.values()))
+        if not self._rows % _SPOOL_ROWS or self._waiting_size > _SPOOL_CHARACTERS:
             self._flush()
 
     def _flush(self) -> None:
-        self._spool.executemany("INSERT INTO rows VALUES (?, ?, ?)", self._waiting)
-        self._waiting, self._waiting_size = [], 0
+        packed = zip(self._waiting, map(marshal.dumps, self._waiting.values()), strict=True)
+        self._spool.executemany("INSERT INTO rows VALUES (?, ?)", packed)
+        self._waiting.clear()
+        self._waiting_size = 0
 
     def runs(self) -> Iterator[tuple[WholeRun, int]]:
         """Each run, with the line of its first row."""
         self._flush()
-        stored = self._spool.execute("SELECT run, rowid, line, cells FROM rows ORDER BY run, rowid")
+        stored = self._spool.execute("SELECT run, packed FROM rows ORDER BY run, rowid")
         for run_id, group in groupby(stored, itemgetter(0)):
-            rows = sorted(self._row(position, line, marshal.loads(packed)) for _, position, line, packed in group)
-            yield self._run(run_id, rows), rows[0].line
-
-    def _row(self, position: int, line: int, cells: Cells) -> _Row:
-        time = self._time(cells["time"], line) if "time" in cells else NO_TIME + position * 1000
-        return _Row(time, position, line, cells)
+            rows = [
+                (self._time(cells["time"], line) if "time" in cells else NO_TIME + place * 1000, place, line, cells)
+                for _, packed in group
+                for place, line, cells in marshal.loads(packed)
+            ]
+            rows.sort()
+            yield self._run(run_id, rows), rows[0][2]
 
     def _time(self, text: str, line: int) -> int:
         try:
@@ -115,79 +113,78 @@ class Table:
             raise Problem(problem.cause, line) from None
 
     def _run(self, run_id: str, rows: list[_Row]) -> WholeRun:
-        entries = self._entries(rows)
-        latest: Cells = {}
-        for row in rows:
-            latest.update(filter(itemgetter(1), row.cells.items()))
-        first = rows[0]
+        start, _, _, first = rows[0]
         # A run is known by when and how it began, so a later export of the same log adds to it.
-        identity: list[object] = [first.time, first.cells["step"]]
-        if "time" not in first.cells:
-            identity = [sorted(row.cells.items()) for row in rows]
+        identity = [start, first["step"]] if "time" in first else [sorted(cells.items()) for *_, cells in rows]
         return WholeRun(
             id=run_id,
             trace_id=digest(run_id, *identity),
-            entries=entries,
-            start=first.time,
-            outcome=_outcome(run_id, rows) if "outcome" in latest else UNKNOWN,
-            workflow=latest.get("workflow", ""),
-            attributes={wire.TASK_ID: latest.get("task", ""), wire.VERSION: latest.get("version", "")},
+            entries=self._entries(rows),
+            start=start,
+            outcome=_outcome(run_id, rows),
+            workflow=_latest("workflow", rows),
+            attributes={wire.TASK_ID: _latest("task", rows), wire.VERSION: _latest("version", rows)},
         )
 
     def _entries(self, rows: list[_Row]) -> list[Entry]:
         entries: list[Entry] = []
         started: defaultdict[str, deque[Entry]] = defaultdict(deque)
         time = -1
-        for row in rows:
-            cells = row.cells
-            transition = cells.get("lifecycle", "").lower()
-            if transition in _IGNORED:
+        for recorded, _, line, cells in rows:
+            if (transition := cells.get("lifecycle")) and (transition := transition.lower()) in _IGNORED:
                 continue
             # Rows with equal times keep their order in the file.
-            time = max(row.time, time + 1)
-            if transition != "start" and started.get(cells["step"]):
+            time = recorded if recorded > time else time + 1
+            if started and transition != "start" and started.get(cells["step"]):
                 entry = started[cells["step"]].popleft()
             else:
                 entry = Entry(wire.EXECUTE_TOOL, cells["step"], cells.get("agent", ""), time, time)
                 entries.append(entry)
-            entry.end = max(time, self._time(cells["end"], row.line)) if cells.get("end") else time
-            entry.arguments = python_as_json(cells.get("arguments", "")) or entry.arguments
-            entry.result = python_as_json(cells.get("result", ""))
-            entry.error = "aborted" if transition in _ABORTED else _error(row)
+            entry.end = max(time, self._time(end, line)) if (end := cells.get("end")) else time
+            if arguments := cells.get("arguments"):
+                entry.arguments = python_as_json(arguments)
+            entry.result = python_as_json(result) if (result := cells.get("result")) else ""
+            entry.error = "aborted" if transition in _ABORTED else _error(cells, line)
             if transition == "start":
                 entry.error = "started and never completed"
                 started[entry.name].append(entry)
         return entries
 
 
-def _error(row: _Row) -> str:
-    if (error := row.cells.get("error", "")).lower() not in _NO_ERROR:
+def _latest(role: str, rows: list[_Row]) -> str:
+    for row in reversed(rows):
+        if text := row[3].get(role):
+            return text
+    return ""
+
+
+def _error(cells: Cells, line: int) -> str:
+    if (error := cells.get("error")) and error.lower() not in _NO_ERROR:
         return error
-    if not (status := row.cells.get("status")):
+    if not (status := cells.get("status")):
         return ""
     if _HTTP_STATUS.fullmatch(status):
         return status if int(status) >= 400 else ""
-    return status if _word("status", row) == wire.FAILURE else ""
+    return status if _word("status", status, line) == wire.FAILURE else ""
 
 
-def _word(role: str, row: _Row) -> str:
-    text = row.cells.get(role, "")
+def _word(role: str, text: str, line: int) -> str:
     if (word := OUTCOME_WORDS.get(text.lower())) is None:
         cause = f"the {role} {text[:60]!r} is neither success nor failure"
-        raise Problem(f"{cause}: change it, or leave the column out with --column {role}=", row.line)
+        raise Problem(f"{cause}: change it, or leave the column out with --column {role}=", line)
     return word
 
 
 def _outcome(run_id: str, rows: list[_Row]) -> str:
-    outcome = UNKNOWN
-    for row in rows:
-        if (word := _word("outcome", row)) == UNKNOWN:
+    outcome, said = UNKNOWN, ""
+    for _, _, line, cells in rows:
+        if said == (said := cells.get("outcome", "")) or (word := _word("outcome", said, line)) == UNKNOWN:
             continue
         if outcome not in (UNKNOWN, word):
             raise Problem(
                 f"run {run_id[:60]!r} has both success and failure as its outcome: "
                 "if that column is about each step, add --column status=NAME with its name",
-                row.line,
+                line,
             )
         outcome = word
     return outcome

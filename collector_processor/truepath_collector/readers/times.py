@@ -17,7 +17,6 @@ MONTH_FIRST = "month-first"
 NO_TIME = 946_684_800 * 10**9
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"\d{1,20}(?:[.,]\d{1,20})?", re.ASCII)
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+?\d+")
 _COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{6})?")
@@ -67,7 +66,7 @@ class Times:
 
     def parse(self, text: str) -> int:
         try:
-            if not self._pattern and _NUMBER.fullmatch(text) and not _COMPACT.fullmatch(text):
+            if "-" not in text and not self._pattern and _NUMBER.fullmatch(text) and not _COMPACT.fullmatch(text):
                 time = self._from_number(Decimal(text.replace(",", ".")))
             else:
                 time = self._from_moment(self._moment(text))
@@ -95,7 +94,8 @@ class Times:
     def _from_moment(self, moment: datetime) -> int:
         if moment.tzinfo is None:
             moment = moment.replace(tzinfo=self._zone)
-        return (moment - _EPOCH) // _MICROSECOND * 1000
+        since = moment - _EPOCH
+        return (since.days * 86_400 + since.seconds) * 10**9 + since.microseconds * 1000
 
     def _moment(self, text: str) -> datetime:
         if self._pattern:

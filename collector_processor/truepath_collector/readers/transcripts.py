@@ -28,9 +28,9 @@ def message_in(record: Any) -> Json | None:
     if not isinstance(record, dict):
         return None
     for message in (record.get("message"), record.get("data"), record):
-        if not isinstance(message, dict):
+        if message is None or not isinstance(message, dict):
             continue
-        if "role" in message and not message.keys().isdisjoint(("content", "tool_calls", "function_call")):
+        if "role" in message and ("content" in message or "tool_calls" in message or "function_call" in message):
             return message
         if message.get("role") == "tool" and "tool_messages" in message:
             return message
@@ -70,7 +70,7 @@ class Transcripts:
         entries = conversation.entries
         said = [entry for entry in entries if entry.operation == wire.MESSAGE]
         task, outcome = as_name(record.get("task_id")), _outcome(record)
-        content = digest(outcome, *(f"{e.name}\x1e{e.arguments}\x1e{e.result}" for e in entries))
+        content = digest(outcome, *[f"{e.name}\x1e{e.arguments}\x1e{e.result}" for e in entries])
         run_id = self._id(record, task, content)
         attributes = {
             wire.TASK_ID: task,
@@ -101,8 +101,9 @@ class Transcripts:
 
 
 def _recorded_start(record: Json) -> int | None:
+    time = first_of(record, "start_time", "started_at", "timestamp", "created_at", "created")
     try:
-        return instant(first_of(record, "start_time", "started_at", "timestamp", "created_at", "created") or 0)
+        return instant(time) if time else None
     except Problem:
         # The order of a transcript does not rest on it.
         return None
@@ -134,8 +135,9 @@ def _outcome(record: Json) -> str:
 
 def _text(content: Any) -> str:
     """What a message or a reply says, whether it is a string, a list of blocks or plain data."""
-    blocks = content if isinstance(content, list) else ()
-    texts = [as_text(b.get("text")) for b in blocks if isinstance(b, dict) and str(b.get("type")).endswith("text")]
+    if not isinstance(content, list):
+        return as_text(content)
+    texts = [as_text(b.get("text")) for b in content if isinstance(b, dict) and str(b.get("type")).endswith("text")]
     return "\n".join(texts) if any(texts) else as_text(content)
 
 
@@ -149,8 +151,9 @@ class _Conversation:
 
     def add(self, message: Json) -> None:
         kind = message.get("type")
-        role = str(message.get("role") or kind).strip().lower()
-        role = _ROLES.get(role, role)
+        if (role := message.get("role") or kind) not in (ASSISTANT, "tool", USER):
+            role = str(role).strip().lower()
+            role = _ROLES.get(role, role)
         # The Responses API lists one turn's calls as items in a row; some logs split a message under one id.
         turn = "items" if kind in _CALL_ITEMS else message.get("id") if role == ASSISTANT else None
         same_turn = turn is not None and turn == self._last_turn
@@ -173,13 +176,15 @@ class _Conversation:
             raise Problem(f"a message's role is {message.get('role')!r:.60}, not user, assistant, tool or system")
 
     def _turn(self, role: str, message: Json, same_turn: bool) -> None:
-        self._note(wire.REASON, "", as_text(first_of(message, "reasoning_content", "reasoning")))
-        content = message.get("content")
-        calls = [*(message.get("tool_calls") or ()), *filter(None, [message.get("function_call")])]
+        if (reasoning := first_of(message, "reasoning_content", "reasoning")) is not None:
+            self._note(wire.REASON, "", as_text(reasoning))
+        content, calls = message.get("content"), list(message.get("tool_calls") or ())
+        if call := message.get("function_call"):
+            calls.append(call)
         listed = bool(calls)
         said: list[str] = []
         replies: list[Json] = []
-        for block in content if isinstance(content, list) else [as_text(content)]:
+        for block in content if isinstance(content, list) else () if content is None else [as_text(content)]:
             if isinstance(block, str):
                 said.append(block)
             elif (kind := block.get("type") or "").endswith("tool_use"):
@@ -191,8 +196,9 @@ class _Conversation:
                 self._note(wire.REASON, "", as_text(block.get("thinking")))
             elif text := as_text(block.get("text")):
                 said.append(text)
-        self._note(wire.MESSAGE, role, "\n".join(said))
-        if role == ASSISTANT:
+        if said:
+            self._note(wire.MESSAGE, role, "\n".join(said))
+        if calls and role == ASSISTANT:
             self._call([call for call in calls if call.get("requestor") != USER], same_turn)
         for block in replies:
             self._reply(block.get("tool_use_id"), block, block.get("content"))
@@ -223,14 +229,15 @@ class _Conversation:
     def _reply(self, call_id: Any, reply: Json, content: Any) -> None:
         """Ids are often reused or missing, so a reply answers the first waiting call that fits in the latest turn."""
         name = reply.get("name")
-        fitting = [
-            (-entry.end, name not in (None, entry.name), position)
-            for position, (waiting_id, entry) in enumerate(self._waiting)
-            if (waiting_id == call_id if waiting_id and call_id else name in (None, entry.name))
-        ]
-        if not fitting:
+        best = None
+        for position, (waiting_id, entry) in enumerate(self._waiting):
+            named = name is None or name == entry.name
+            if waiting_id == call_id if waiting_id and call_id else named:
+                fit = (-entry.end, not named, position)
+                best = min(best, fit) if best else fit
+        if not best:
             return
-        entry = self._waiting.pop(min(fitting)[-1])[1]
+        entry = self._waiting.pop(best[-1])[1]
         # An empty attribute would mean that the result was not captured.
         entry.result = _text(content) or ('""' if content == "" else "")
         flag = first_of(reply, "is_error", "isError", "error")
