@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,18 @@ from truepath_console.settings import Role
 def _option(flag: str, metavar: str, help: str, panel: str | None = None, *, variable: bool = True) -> Any:
     envvar = "TRUEPATH_" + flag.removeprefix("--").replace("-", "_").upper() if variable else None
     return typer.Option(flag, metavar=metavar, help=help, envvar=envvar, rich_help_panel=panel)
+
+
+def _texts(flag: str, variable: str, metavar: str, help: str, panel: str, separator: str = "\n") -> Any:
+    """For values that may hold spaces, at which Typer would split a variable."""
+
+    def read(given: list[str] | None) -> list[str]:
+        texts = given or os.environ.get(variable, "").splitlines()
+        return [item for text in texts for item in text.split(separator) if item.strip()]
+
+    return typer.Option(
+        flag, metavar=metavar, help=f"{help} Variable: {variable}", callback=read, rich_help_panel=panel
+    )
 
 
 Files = Annotated[
@@ -25,8 +38,13 @@ Version = Annotated[str, _option("--version", "VERSION", "Only the runs of this 
 
 _INTAKE = "Reading spans"
 Conventions = Annotated[list[Path] | None, _option("--conventions", "FILE", "Span conventions of your own.", _INTAKE)]
-MaskFields = Annotated[list[str] | None, _option("--mask-field", "NAME", "Another field to mask.", _INTAKE)]
-MaskPatterns = Annotated[list[str] | None, _option("--mask-pattern", "REGEX", "Another pattern to mask.", _INTAKE)]
+# The decorators read the same two variables, so that one setting masks in both places.
+MaskFields = Annotated[
+    list[str] | None, _texts("--mask-field", "TRUEPATH_MASK_FIELDS", "NAME", "Another field to mask.", _INTAKE, ",")
+]
+MaskPatterns = Annotated[
+    list[str] | None, _texts("--mask-pattern", "TRUEPATH_MASK_PATTERNS", "REGEX", "Another pattern to mask.", _INTAKE)
+]
 
 Templates = Annotated[Path | None, _option("--templates", "DIR", "A folder of templates, reloaded when they change.")]
 Host = Annotated[str, _option("--host", "HOST", "The address to listen on.")]
@@ -42,7 +60,8 @@ RemoteWrite = Annotated[str | None, _option("--remote-write", "URL", "Push metri
 OtlpMetrics = Annotated[str | None, _option("--otlp-metrics", "URL", "Push metrics over OTLP/HTTP.", _ALERTS)]
 MetricsInterval = Annotated[float, _option("--metrics-interval", "SECONDS", "How often to push metrics.", _ALERTS)]
 MetricsHeaders = Annotated[
-    list[str] | None, _option("--metrics-header", "'NAME: VALUE'", "A header for pushed metrics.", _ALERTS)
+    list[str] | None,
+    _texts("--metrics-header", "TRUEPATH_METRICS_HEADERS", "'NAME: VALUE'", "A header for pushed metrics.", _ALERTS),
 ]
 
 _SHARING = "Several processes"
