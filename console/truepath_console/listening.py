@@ -1,5 +1,6 @@
 """The server's sockets: where it may listen, and with what TLS."""
 
+import errno
 import ipaddress
 import socket
 import ssl
@@ -62,7 +63,8 @@ def listen(settings: Settings) -> socket.socket:
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
         address = address_of(settings.host, settings.port)
-        raise UserError(f"Cannot listen on {address}: {cause}. Choose another --port or --host.") from None
+        option = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise UserError(f"Cannot listen on {address}: {cause}. Choose another {option}.") from None
 
 
 def listen_grpc(server: grpc.aio.Server, settings: Settings) -> str:

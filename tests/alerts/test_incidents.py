@@ -26,6 +26,7 @@ def test_one_bad_release_is_one_incident_however_many_alarms_fire(critical):
     assert (view["kind"], view["model"]) == ("critical" if critical else "drop", "m-2")
     assert (view["before"], view["after"]) == (0, pytest.approx(0.5, abs=0.03))
     assert set(view["rules"]) == {rule for rule, _, _ in SKIP}
+    assert [view["summary"].count(rule) for rule in view["rules"]] == [1, 1, 1]
     assert {"drop", "threshold"} <= {alarm["kind"] for alarm in view["alarms"]}
     assert view["examples"][0]["url"].startswith("http://console/runs/run-")
     assert feed.incident.onset == pytest.approx(began, abs=0.1)

@@ -217,7 +217,7 @@ def test_serve_listens_on_loopback_and_explains_a_taken_port_or_folder(tmp_path,
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = cli("serve", "--data", tmp_path, status=2, env={"TRUEPATH_PORT": str(taken.getsockname()[1])})
 
-    assert "Address already in use" in busy.stderr
+    assert "Address already in use. Choose another --port." in busy.stderr
     assert "Another Truepath process" in cli("serve", "--data", server.data, "--port", 0, status=2).stderr
 
 

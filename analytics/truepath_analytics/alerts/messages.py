@@ -64,7 +64,7 @@ def summary(incident: Incident) -> str:
             sentences.append(f"The cause is {plain(cause.rule)}.")
         if cause.agent:
             sentences.append(f"Agent {plain(cause.agent)} is at fault.")
-        if others := [plain(rule) for rule in rules_of(incident) if rule != cause.rule][:LISTED]:
+        if others := [plain(rule) for rule in rules_of(incident) if rule not in (cause.rule, alarm.rule)][:LISTED]:
             sentences.append(f"Also broken: {', '.join(others)}.")
     elif alarm.measure == "fidelity":
         sentences.append("No single rule accounts for most of it.")

@@ -119,7 +119,7 @@ def _lines(
     yield f"workflow_template:\n  name: {_scalar(name)}\n  steps:\n"
     for step in steps:
         id = step.id
-        yield f"    - id: {_scalar(id)}  # called in {step.runs:,} runs\n"
+        yield f"    - id: {_scalar(id)}  # called in {step.runs:,} run{'s' * (step.runs != 1)}\n"
         if step.name != id:
             yield f"      match: {_scalar(glob.escape(step.name))}\n"
         if step.mandatory:
