@@ -107,6 +107,7 @@ class StoreSource(Source):
     ) -> None:
         self._database, self._table = database, RunTable(database)
         self._library, self._conventions, self._masker = library, conventions, masker
+        self._waiting_before_load: list[locating.Batch] | None = None
 
     def __str__(self) -> str:
         return self._database.place
@@ -146,16 +147,20 @@ class StoreSource(Source):
 
     def load(self, requests: Requests) -> tuple[int, int]:
         with closing(Collector(self._database, self._conventions, self._masker)) as collector:
-            counts = collector.load(requests)
+            self._waiting_before_load = self._waiting()
+            try:
+                counts = collector.load(requests)
+            finally:
+                self._waiting_before_load = None
         self.catch_up()
         return counts
 
     def stored_traces(self, ids: Sequence[str]) -> dict[str, set[bytes]]:
         if not ids:
             return {}
-        # Spans that still wait to be scored have no links yet, so they are searched as well.
-        backlog = Backlog(self._database)
-        waiting = [(each.writer, each.batch) for each in backlog.waiting(backlog.position())]
+        # Spans that still wait to be scored have no links yet, so they are searched as well. Those of a load
+        # that is under way are not: its reader knows them, and each search would take longer than the last.
+        waiting = self._waiting() if self._waiting_before_load is None else self._waiting_before_load
         where = locating.extent_of_runs(self._database, ids).where
         where += f" OR (writer, batch) IN {literal(waiting)}" if waiting else ""
         rows = self._database.rows(f"""
@@ -168,8 +173,7 @@ class StoreSource(Source):
         if not self._database.embedded:
             return  # A shared store's workers do that.
         replay(self._database)
-        backlog = Backlog(self._database)
-        if not backlog.waiting(backlog.position()):
+        if not self._waiting():
             return
         try:
             library = self._in_force()
@@ -182,6 +186,10 @@ class StoreSource(Source):
         if self._database.embedded:
             print("The runs will be scored again when the server next starts.", file=sys.stderr)
         return request_rescore(self._database, selection)
+
+    def _waiting(self) -> list[locating.Batch]:
+        backlog = Backlog(self._database)
+        return [(each.writer, each.batch) for each in backlog.waiting(backlog.position())]
 
     def _in_force(self) -> Library:
         return self._library or Library.last_in_force(Documents(self._database))
