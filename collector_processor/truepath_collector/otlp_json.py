@@ -255,53 +255,70 @@ def _set_fields(**fields: object) -> Json:
 
 def _dump_group(group: ResourceSpans) -> Json:
     scopes = [_dump_scope(scoped) for scoped in group.scope_spans]
-    return _set_fields(resource=_dump_attributes(group.resource), scopeSpans=scopes, schemaUrl=group.schema_url)
+    return _set_fields(resource=_dump_attributes(group.resource, {}), scopeSpans=scopes, schemaUrl=group.schema_url)
 
 
 def _dump_scope(scoped: ScopeSpans) -> Json:
-    scope = _set_fields(name=scoped.scope.name, version=scoped.scope.version) | _dump_attributes(scoped.scope)
+    scope = _dump_attributes(scoped.scope, _set_fields(name=scoped.scope.name, version=scoped.scope.version))
     return _set_fields(scope=scope, spans=[_dump_span(span) for span in scoped.spans], schemaUrl=scoped.schema_url)
 
 
 def _dump_span(span: Span) -> Json:
-    return _dump_context(span) | _set_fields(
-        parentSpanId=span.parent_span_id.hex(),
-        name=span.name,
-        kind=span.kind,
-        startTimeUnixNano=str(span.start_time_unix_nano),
-        endTimeUnixNano=str(span.end_time_unix_nano),
-        events=[
-            {"timeUnixNano": str(event.time_unix_nano), "name": event.name} | _dump_attributes(event)
-            for event in span.events
-        ],
-        droppedEventsCount=span.dropped_events_count,
-        links=[_dump_context(link) for link in span.links],
-        droppedLinksCount=span.dropped_links_count,
-        status=_set_fields(code=span.status.code, message=span.status.message),
-    )
+    dumped = _dump_context(span)
+    if parent := span.parent_span_id:
+        dumped["parentSpanId"] = parent.hex()
+    if name := span.name:
+        dumped["name"] = name
+    if kind := span.kind:
+        dumped["kind"] = kind
+    dumped["startTimeUnixNano"] = str(span.start_time_unix_nano)
+    dumped["endTimeUnixNano"] = str(span.end_time_unix_nano)
+    if span.events or span.links or span.dropped_events_count or span.dropped_links_count:
+        dumped |= _set_fields(
+            events=[
+                _dump_attributes(event, {"timeUnixNano": str(event.time_unix_nano), "name": event.name})
+                for event in span.events
+            ],
+            droppedEventsCount=span.dropped_events_count,
+            links=[_dump_context(link) for link in span.links],
+            droppedLinksCount=span.dropped_links_count,
+        )
+    if span.HasField("status") and (status := _set_fields(code=span.status.code, message=span.status.message)):
+        dumped["status"] = status
+    return dumped
 
 
 def _dump_context(source: Span | Span.Link) -> Json:
-    ids = {"traceId": source.trace_id.hex(), "spanId": source.span_id.hex()}
-    return ids | _set_fields(traceState=source.trace_state, flags=source.flags) | _dump_attributes(source)
+    dumped: Json = {"traceId": source.trace_id.hex(), "spanId": source.span_id.hex()}
+    if state := source.trace_state:
+        dumped["traceState"] = state
+    if flags := source.flags:
+        dumped["flags"] = flags
+    return _dump_attributes(source, dumped)
 
 
-def _dump_attributes(source: Any) -> Json:
-    return _set_fields(
-        attributes=_dump_pairs(source.attributes), droppedAttributesCount=source.dropped_attributes_count
-    )
+def _dump_attributes(source: Any, dumped: Json) -> Json:
+    if pairs := source.attributes[:]:
+        dumped["attributes"] = _dump_pairs(pairs)
+    if dropped := source.dropped_attributes_count:
+        dumped["droppedAttributesCount"] = dropped
+    return dumped
 
 
 def _dump_pairs(pairs: Iterable[KeyValue]) -> list[Json]:
-    return [{"key": pair.key, "value": _dump_value(pair.value)} for pair in pairs]
+    return [
+        {
+            "key": pair.key,
+            "value": {"stringValue": text} if (text := pair.value.string_value) else _dump_value(pair.value),
+        }
+        for pair in pairs
+    ]
 
 
 def _dump_value(value: AnyValue) -> Json:
-    if text := value.string_value:
-        return {"stringValue": text}
     match value.WhichOneof("value"):
         case "string_value":
-            return {"stringValue": ""}
+            return {"stringValue": value.string_value}
         case "int_value":
             return {"intValue": str(value.int_value)}
         case "double_value":

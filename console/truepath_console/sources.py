@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,7 +42,6 @@ if TYPE_CHECKING:
 
 Requests = Iterable[ExportTraceServiceRequest]
 EVERYTHING = Selection()
-_RUNS_AN_EXPORT = 1000
 
 
 class Source(ABC):
@@ -141,9 +139,8 @@ class StoreSource(Source):
         if selection == EVERYTHING:
             yield from export.export(self._database)
             return
-        ids = (summary.id for summary in self.scan(selection))
-        while chunk := list(islice(ids, _RUNS_AN_EXPORT)):
-            yield from export.select(self._database, locating.extent_of_runs(self._database, chunk).spans_of(chunk))
+        for runs, extent in self._table.located(self.scan(selection), Detail.EVERYTHING):
+            yield from export.select(self._database, extent.spans_of(run.id for run in runs))
 
     def load(self, requests: Requests) -> tuple[int, int]:
         with closing(Collector(self._database, self._conventions, self._masker)) as collector:

@@ -54,6 +54,7 @@ def flow(store):
 def test_by_shape_and_in_full_agree(flow, monkeypatch, edit):
     monkeypatch.setattr(table, "_RUNS_A_PAGE", 50)
     monkeypatch.setattr(table, "_SPANS_A_CHUNK", 200)
+    monkeypatch.setattr(table, "_BYTES_A_CHUNK", 600)
     stored = flow.send(*varied(120))
     source, template, entries = StoreSource(flow.database), parse_template(PAYMENT_TEMPLATE + EDITS[edit]), []
 

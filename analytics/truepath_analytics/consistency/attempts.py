@@ -3,10 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Literal
 
 Arguments = frozenset[tuple[str, str]]
+
+_LONGEST_REMEMBERED = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +70,18 @@ def canonical(content: object) -> str | None:
 
 
 def argument_set(arguments: object) -> Arguments:
+    # Repeats of a task mostly repeat their arguments too.
+    short = isinstance(arguments, str) and len(arguments) < _LONGEST_REMEMBERED
+    return _remembered_fields(arguments) if short else _fields(arguments)
+
+
+def _fields(arguments: object) -> Arguments:
     value = parsed(arguments) if arguments is not None and arguments != "" else {}
     fields = value.items() if isinstance(value, Mapping) else [("", value)]
     return frozenset((key, _ENCODER.encode(item)) for key, item in fields)
+
+
+_remembered_fields = lru_cache(maxsize=1024)(_fields)
 
 
 def calls_of(attempt: Attempt) -> tuple[tuple[str, Arguments], ...] | None:

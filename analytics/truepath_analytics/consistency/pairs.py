@@ -20,6 +20,8 @@ SAMPLED_PAIRS = 20_000
 _MOST_SEQUENCES_IN_FULL = 2_000
 _MOST_EDIT_WORK = 500_000_000  # machine words: comparing two texts takes their lengths' product over 64
 _FEWEST_PAIRS = 100
+_ROWS_A_BLOCK = 128
+_EARLIER = np.tri(_ROWS_A_BLOCK, k=-1)
 
 
 class Pairs(NamedTuple):
@@ -30,7 +32,7 @@ class Pairs(NamedTuple):
     weights: Floats
 
     def mean(self, scores: Floats | Sequence[float]) -> float:
-        return float(np.average(scores, weights=self.weights))
+        return float((self.weights * scores).sum() / self.weights.sum())
 
 
 @cache
@@ -98,14 +100,19 @@ def edit_means(sequences: Counter[tuple[str, ...]], seed: int) -> EditMeans:
         similarities = 1 - distances / np.maximum(lengths[pairs.first], lengths[pairs.second])
         return EditMeans(pairs.mean(distances), pairs.mean(similarities), pairs.mean(similarities**2))
 
-    runs = np.fromiter(sequences.values(), float)
-    ordered_pairs = runs.sum() * (runs.sum() - 1)
-
-    def mean(scores: Floats) -> float:
-        return float(runs @ scores @ runs / ordered_pairs)  # a run scores 0 against itself, so it adds nothing
-
-    distances = np.asarray(process.cdist(texts, texts, scorer=Levenshtein.distance, dtype=np.float64), float)
-    distance = mean(distances)
-    distances /= np.maximum.outer(lengths, lengths)
-    apart = mean(distances)
-    return EditMeans(distance, 1 - apart, 1 - 2 * apart + mean(np.square(distances, out=distances)))
+    # Shortest first, so that the longer of a pair is its later one. Blocks of rows stay in the processor's cache.
+    order = np.argsort(lengths)
+    texts, lengths = [texts[place] for place in order.tolist()], lengths[order]
+    runs = np.fromiter(sequences.values(), float)[order]
+    to_earlier = np.empty((3, len(texts)))
+    for start in range(0, len(texts), _ROWS_A_BLOCK):
+        rows = texts[start : (end := start + _ROWS_A_BLOCK)]
+        block = np.asarray(process.cdist(rows, texts[:end], scorer=Levenshtein.distance, dtype=np.float64), float)
+        block[:, start:] *= _EARLIER[: len(rows), : len(rows)]
+        to_earlier[:2, start:end] = block @ runs[:end]
+        to_earlier[2, start:end] = np.square(block, out=block) @ runs[:end]
+    to_earlier[1:] /= lengths
+    to_earlier[2] /= lengths
+    total = sequences.total()
+    distance, apart, squared = (to_earlier @ runs / (total * (total - 1) / 2)).tolist()
+    return EditMeans(distance, 1 - apart, 1 - 2 * apart + squared)

@@ -1,6 +1,7 @@
 """Reads the table of runs, and the full runs behind its rows."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from truepath_analytics.runs import locating, reading
 from truepath_analytics.runs.assembly import Assembly, assemble
 from truepath_analytics.runs.closing import in_state
 from truepath_analytics.runs.listing import COLUMNS, list_runs
+from truepath_analytics.runs.locating import Extent
 from truepath_analytics.runs.model import Run
 from truepath_analytics.runs.reading import Detail
 from truepath_analytics.runs.sealing import REMOVED, sealed
@@ -22,6 +24,7 @@ _OWN_FIELDS = _FIELDS.index("workflow")  # the rest are equal wherever these has
 _ALIKE = "score_hash, path_hash"
 _RUNS_A_PAGE = 50_000
 _SPANS_A_CHUNK = 100_000
+_BYTES_A_CHUNK = 16 << 20
 _HORIZON = f"SELECT max(JSONExtractUInt(body, 'horizon')) FROM documents FINAL WHERE kind = '{REMOVED}'"
 
 
@@ -76,12 +79,16 @@ class Pair(NamedTuple):
 
 def in_chunks(summaries: Iterable[RunSummary]) -> Iterator[list[RunSummary]]:
     """As many at a time as are worth looking up together."""
-    chunk, spans = [], 0
-    for summary in summaries:
-        chunk.append(summary)
-        if (spans := spans + summary.spans) >= _SPANS_A_CHUNK:
+    return _chunked(summaries, attrgetter("spans"), _SPANS_A_CHUNK)
+
+
+def _chunked(runs: Iterable[RunSummary], size: Callable[[RunSummary], int], most: int) -> Iterator[list[RunSummary]]:
+    chunk, held = [], 0
+    for run in runs:
+        chunk.append(run)
+        if (held := held + size(run)) >= most:
             yield chunk
-            chunk, spans = [], 0
+            chunk, held = [], 0
     if chunk:
         yield chunk
 
@@ -165,13 +172,24 @@ class RunTable:
         """In the same order. A run that is too large, or whose spans are gone, is left out."""
         return (assembly for _, assembly in self._read(summaries, detail) if assembly)
 
-    def _read(self, summaries: Iterable[RunSummary], detail: Detail) -> Iterator[tuple[RunSummary, Assembly | None]]:
+    def located(self, summaries: Iterable[RunSummary], detail: Detail) -> Iterator[tuple[list[RunSummary], Extent]]:
+        """As many at a time as memory can hold in that detail, each time with an extent that includes them."""
+        size = "length(arguments) + length(result)" + (" + byteSize(attributes, extras)" * (detail > Detail.FACTS))
         for chunk in in_chunks(summaries):
+            extent = locating.extent_of_runs(self.database, [run.id for run in chunk])
+            sql = f"SELECT {extent.run} AS id, sum({size}) FROM spans WHERE {extent.where} GROUP BY id"
+            sizes = Counter(dict(self.database.rows(sql)) if len(chunk) > 1 else {})
+            for piece in _chunked(chunk, lambda run: sizes[run.id], _BYTES_A_CHUNK):  # noqa: B023 - used at once
+                # The engine parses every run of an extent again in each query.
+                few = len(piece) < len(chunk) // 4
+                yield piece, locating.extent_of_runs(self.database, [run.id for run in piece]) if few else extent
+
+    def _read(self, summaries: Iterable[RunSummary], detail: Detail) -> Iterator[tuple[RunSummary, Assembly | None]]:
+        for chunk, extent in self.located(summaries, detail):
             sizes = {summary.id: summary.spans for summary in chunk if summary.state != "too_large"}
-            extent = locating.extent_of_runs(self.database, list(sizes)) if sizes else None
             for run_id in sealed(self.database, sizes.keys):
                 del sizes[run_id]
-            found = reading.spans_by_run(self.database, extent, sizes, detail) if extent else iter(())
+            found = reading.spans_by_run(self.database, extent, sizes, detail)
             ahead = next(found, None)
             for summary in chunk:
                 if not ahead or ahead[0] != summary.id:

@@ -1,19 +1,19 @@
 """Stored spans as OTLP again."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import orjson
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
 
-from truepath_collector.protobuf import fill
+from truepath_collector.protobuf import fill, text_attribute
 from truepath_collector.store.database import Database
 from truepath_collector.store.extras import load_extras, load_origin
 
-_COLUMNS = """origin, trace_id, span_id, parent_id, trace_state, name, span_kind, start_ns, end_ns, flags, status_code,
-    status_message, attributes, attribute_types, extras"""
+_COLUMNS = """origin, trace_id, span_id, parent_id, name, start_ns, end_ns, attributes.keys, attributes.values,
+    attribute_types, span_kind, trace_state, flags, status_code, status_message, extras"""
 _PARSERS: dict[str, Any] = {"s": str, "i": int, "d": float, "b": "true".__eq__, "j": orjson.loads, "n": lambda _: None}
 _BYTES_AT_ONCE = 4 << 20
 _SPANS_A_REQUEST = 2000
@@ -41,10 +41,10 @@ def select(database: Database, condition: str) -> Iterator[ExportTraceServiceReq
     for rows in database.arrow(sql).to_batches(_SPANS_A_REQUEST):
         request = ExportTraceServiceRequest()
         scopes: dict[str, ScopeSpans] = {}
-        for row in rows.to_pylist():
-            if row["origin"] not in scopes:
-                scopes[row["origin"]] = load_origin(request.resource_spans.add(), row["origin"])
-            _restore(scopes[row["origin"]].spans.add(), row)
+        for origin, *row in zip(*(column.to_pylist() for column in rows.columns), strict=True):
+            if origin not in scopes:
+                scopes[origin] = load_origin(request.resource_spans.add(), origin)
+            _restore(scopes[origin].spans.add(), row)
         if scopes:
             yield request
 
@@ -54,20 +54,20 @@ def typed_attributes(attributes: list[tuple[str, str]], types: str) -> dict[str,
     return {key: _PARSERS.get(letter, str)(text) for (key, text), letter in zip(attributes, types, strict=True)}
 
 
-def _restore(span: Span, row: Mapping[str, Any]) -> None:
-    span.trace_id, span.span_id = row["trace_id"], row["span_id"].to_bytes(8)
-    if row["parent_id"]:
-        span.parent_span_id = row["parent_id"].to_bytes(8)
-    span.name, span.kind = row["name"], row["span_kind"]
-    span.trace_state, span.flags = row["trace_state"], row["flags"]
-    span.start_time_unix_nano, span.end_time_unix_nano = row["start_ns"], row["end_ns"]
-    if row["status_code"] or row["status_message"]:
-        span.status.code, span.status.message = row["status_code"], row["status_message"]
-    for (key, text), letter in zip(row["attributes"], row["attribute_types"], strict=True):
-        value = span.attributes.add(key=key).value
+def _restore(span: Span, row: Sequence[Any]) -> None:
+    span.trace_id, span_id, parent_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano = row[:6]
+    keys, texts, types, span.kind, span.trace_state, span.flags, status_code, status_message, extras = row[6:]
+    span.span_id = span_id.to_bytes(8)
+    if parent_id:
+        span.parent_span_id = parent_id.to_bytes(8)
+    if status_code or status_message:
+        span.status.code, span.status.message = status_code, status_message
+    span.MergeFromString(b"".join(map(text_attribute, keys, texts)))
+    for position, letter in enumerate(types) if types.strip("s") else ():
         if letter == "x":
-            value.bytes_value = base64.b64decode(text)
-        else:
-            fill(value, _PARSERS[letter](text))
-    if row["extras"]:
-        load_extras(span, row["extras"])
+            span.attributes[position].value.bytes_value = base64.b64decode(texts[position])
+        elif letter != "s":
+            (value := span.attributes[position].value).Clear()
+            fill(value, _PARSERS[letter](texts[position]))
+    if extras:
+        load_extras(span, extras)
