@@ -1,4 +1,7 @@
-"""Two threads debit one order at the same moment. Under `max_count: 1` the guard lets exactly one through."""
+"""Two threads debit one order at the same moment. Under `max_count: 1` the guard lets exactly one through.
+
+It needs the [guard] extra, and no server: `TRUEPATH_ENABLED=false python examples/concurrent_debits.py`.
+"""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

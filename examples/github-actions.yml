@@ -35,7 +35,8 @@ jobs:
             server=$!
             curl --silent --fail --retry 30 --retry-delay 1 --retry-connrefused http://localhost:4318/healthz
             # EDIT: run each task several times, with truepath.run(..., task_id=...) so that the two sides pair up.
-            (cd "$side" && python evaluate.py)
+            # End with truepath.flush(60). Each side has its own spool, so leftover spans cannot reach the other.
+            (cd "$side" && TRUEPATH_SPOOL_DIR="$RUNNER_TEMP/$side-spool" python evaluate.py)
             kill "$server" && wait "$server"
             truepath export --data "$RUNNER_TEMP/$side" > "$side.jsonl"
           done

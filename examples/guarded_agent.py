@@ -1,6 +1,11 @@
 """A Pydantic AI agent tries to debit before the risk check. The guard blocks it, and it corrects itself.
 
-Run it with `python examples/guarded_agent.py`. The model is scripted, so it needs no key.
+The model is scripted, so it needs no key:
+
+    pip install ".[guard]" pydantic-ai-slim
+    TRUEPATH_ENABLED=false python examples/guarded_agent.py
+
+To see its run on the pages, leave the variable out and start `truepath serve --templates examples/templates`.
 """
 
 import re

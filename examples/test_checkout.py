@@ -1,4 +1,7 @@
-"""Tests of an agent's process, with no server. Run them with `pytest examples/test_checkout.py`."""
+"""Tests of an agent's process, with no server.
+
+Run `pip install ".[server]" pytest`, then `pytest examples/test_checkout.py`.
+"""
 
 from pathlib import Path
 
