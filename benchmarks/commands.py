@@ -1,123 +1,213 @@
-"""Each command and file format, as a user runs them, on small inputs and on ten times as much."""
+"""Each command and file format, as a user runs them, on small inputs and on ten times as much.
 
-import csv
+`serve` is timed by `ingest` and `live`. `grafana push` and `alerts test` wait on other services, and are not timed.
+"""
+
 import json
 import os
+import random
 import subprocess
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks import measure
+from benchmarks import files, measure
 from benchmarks.measure import figure, ratio
-from benchmarks.scoring import PROCESS, paths, requests, template
-from tests.support import TRUEPATH, environment
-from truepath_collector.otlp_json import dump_request
-from truepath_console.sources import framed
+from benchmarks.scoring import PROCESS, paths, template
+from benchmarks.traffic import WORDS
+from tests.support import TRUEPATH, Server, environment
+
+# Each with the share of the full input that it gets.
+FORMATS = {
+    "protobuf": (files.protobuf, 1),
+    "OTLP lines": (files.otlp_lines, 1),
+    "transcripts": (files.transcripts, 1),
+    "CSV": (files.csv_rows, 1),
+    "gzipped protobuf": (files.gzipped_protobuf, 0.2),
+    "one OTLP request": (files.one_otlp_request, 0.2),
+    "Jaeger": (files.jaeger, 0.2),
+    "printed spans": (files.printed_spans, 0.2),
+    "rows in JSON Lines": (files.json_rows, 0.2),
+    "Anthropic messages": (files.anthropic_messages, 0.2),
+}
+RULES, EDITED = "payment.yaml", "edited.yaml"
 
 
-def timed(*arguments):
-    """Seconds, peak megabytes and standard output."""
-    with tempfile.TemporaryFile() as captured:
+class Done(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def run(*arguments, holds=(), counts=None):
+    """Its output must hold each text in `holds`, and each in `counts` that many times."""
+    # A child's peak memory starts from its parent's, so the output is never read whole.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("w+") as errors:
         began = time.perf_counter()
-        command = [*TRUEPATH, *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=captured, stderr=subprocess.DEVNULL, env=environment())
+        process = subprocess.Popen([*TRUEPATH, *map(str, arguments)], stdout=output, stderr=errors, env=environment())
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
-        assert process.returncode in (0, 1, 3), (command, process.returncode)
-        captured.seek(0)
-        return seconds, usage.ru_maxrss / 1024, captured.read()
+        errors.seek(0)
+        said = errors.read()
+        assert process.returncode in (0, 1, 3) and "Traceback" not in said, (arguments, said)
+        for text in holds:
+            assert occurrences(output, text), (arguments, text, os.pread(output.fileno(), 2000, 0))
+        for text, times in (counts or {}).items():
+            assert (found := occurrences(output, text)) == times, (arguments, text, found, times)
+    return Done(seconds, usage.ru_maxrss / 1024)
 
 
-def write_protobuf(path, runs):
-    path.write_bytes(b"".join(map(framed, requests(runs, handoffs=True))))
+def occurrences(file, text, block=1 << 20):
+    wanted, starts = text.encode(), range(0, os.fstat(file.fileno()).st_size, block)
+    return sum(os.pread(file.fileno(), block + len(wanted) - 1, start).count(wanted) for start in starts)
 
 
-def write_json_lines(path, runs):
-    path.write_bytes(b"\n".join(map(dump_request, requests(runs, handoffs=True))))
+class Growth:
+    """Prints the work's speed, and remembers what ten times the input cost."""
+
+    def __init__(self):
+        self.times, self.peaks = [], []
+
+    def measure(self, label, count, work):
+        small, large = work(count // 10), work(count)
+        self.times.append(large.seconds / small.seconds)
+        self.peaks.append(large.megabytes)
+        memory = f"{small.megabytes:,.0f} to {large.megabytes:,.0f} MB"
+        figure(label, count / large.seconds, f"runs/s; {self.times[-1]:.1f}× the time of a tenth, {memory}")
 
 
-def write_csv(path, runs):
-    with path.open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(("run", "step", "time", "outcome", "task"))
-        for number, run in enumerate(runs):
-            for position, (step, _) in enumerate(run):
-                outcome = "success" if number % 5 else "failure"
-                table.writerow((f"run-{number}", step, f"2026-03-01T10:00:{position:02}Z", outcome, number // 4))
+def passing(count):
+    return sum([step for step, ok in path if ok] == list(PROCESS) for path in paths(count))
 
 
-def write_transcripts(path, runs):
-    def messages(run):
-        yield {"role": "user", "content": "Please pay this order."}
-        for position, (step, ok) in enumerate(run):
-            call = {"id": f"c{position}", "function": {"name": step, "arguments": '{"amount": 5}'}}
-            yield {"role": "assistant", "tool_calls": [call]}
-            yield {"role": "tool", "tool_call_id": call["id"], "content": "pass" if ok else "Error"}
+def reports(count):
+    """For the transcripts of that many runs: each report's arguments, and what it must say."""
+    kept, spans = passing(count), sum(map(len, paths(count))) + 2 * count
+    verdicts = f"{count:,} runs, {kept:,} pass, {count - kept:,} fail"
+    return {
+        "runs": (["runs"], {"holds": [f"{count:,} runs from {spans:,} spans"]}),
+        "runs --json": (["runs", "--json"], {"counts": {'"handoffs"': count}}),
+        "check": (["check", "-t", RULES], {"holds": [verdicts]}),
+        "check --json": (["check", "-t", RULES, "--json"], {"counts": {'"verdict":"pass"': kept}}),
+        "reliability": (["reliability", "--json"], {"holds": [f'"runs":{count},', '"success_rate":0.8']}),
+        "consistency": (["consistency", "--json"], {"holds": [f'"repeated_tasks":{count // 4},']}),
+        "discover": (["discover", "--latest", count], {"holds": PROCESS}),
+        "template preview": (
+            ["template", "preview", EDITED, "--against", RULES, "--latest", count],
+            {"holds": [f"{count:,} runs, {kept:,} would newly fail"]},
+        ),
+        "export": (["export"], {"counts": {'"spanId"': spans}}),
+    }
 
-    trials = (
-        {"task_id": n // 4, "trial": n % 4, "reward": n % 5 and 1, "traj": list(messages(run))}
-        for n, run in enumerate(runs)
+
+def report(name, count, *where):
+    arguments, answer = reports(count)[name]
+    return run(*arguments, *where, **answer)
+
+
+def imported(name, write, count):
+    """The file is `name-count`, and its store is in the folder `name-count.store`."""
+    spans = write(file := Path(f"{name}-{count}"), list(paths(count)))
+    return run("import", file, "--data", store(name, count), holds=[f"Imported {spans:,} span records"])
+
+
+def store(name, count):
+    return Path(f"{name}-{count}.store", "data")
+
+
+def long_prompts(path, runs):
+    return files.transcripts(path, runs, lambda task: " ".join(random.Random(task).choices(WORDS, k=2650)))
+
+
+def start_up():
+    ratio(
+        "truepath --help", min(run("--help", holds=["check"]).seconds for _ in range(5)), 0.3, at_most=True, unit=" s"
     )
-    path.write_text(json.dumps(list(trials)))
+    files.transcripts(Path("tiny"), list(paths(10)))
+    ratio(
+        "check on a small file", min(report("check", 10, "tiny").seconds for _ in range(3)), 2, at_most=True, unit=" s"
+    )
+    seconds("template validate", "template", "validate", RULES, holds=["missing:debit"])
+    seconds("template schema", "template", "schema", holds=["must_follow"])
+    seconds("tokens create", "tokens", "create", "--data", "guarded", "--json", holds=["admin"])
+    seconds("grafana export", "grafana", "export", "dashboards")
+    assert any(Path("dashboards").rglob("*.json"))
+    seconds("demo, started and stopped", "demo", "--for", 0, "--port", 0, holds=["Truepath is at"])
 
 
-FORMATS = {"pb": write_protobuf, "jsonl": write_json_lines, "csv": write_csv, "json": write_transcripts}
+def seconds(label, *arguments, **answer):
+    figure(label, run(*arguments, **answer).seconds, "s")
 
 
-def scaling(label, small, large, runs):
-    figure(label, runs / large[0], f"runs/s; {large[0] / small[0]:.1f}× the time of a tenth, {large[1]:,.0f} MB")
-    return large[0] / small[0]
+def stopped_store(growth, count):
+    def stored(count):
+        return "--data", store("transcripts", count)
+
+    def compare(count):
+        return run("compare", *[f"CSV-{count // 2}"] * 2, "--json", holds=[f'"candidate_runs":{count // 2},'])
+
+    def restore(count):
+        return run("restore", f"{count}.zip", "--data", f"restored-{count}", holds=[f"Restored {count:,} runs"])
+
+    for name in reports(10):
+        growth.measure(name, count, lambda count, name=name: report(name, count, *stored(count)))
+    growth.measure("backup", count, lambda count: run("backup", f"{count}.zip", *stored(count), holds=["Wrote"]))
+    growth.measure("restore", count, restore)
+    for half in (count // 20, count // 2):
+        files.csv_rows(Path(f"CSV-{half}"), list(paths(half)))
+    growth.measure("compare, two CSV files of half the runs", count, compare)
+
+
+def running_server(count):
+    with Server(store("transcripts", count).parent) as server:
+        where = "--server", server.url
+        for name in "check", "runs --json", "export":
+            done = report(name, count, *where)
+            figure(name, count / done.seconds, f"runs/s, {done.megabytes:,.0f} MB")
+        seconds("storage", "storage", *where, holds=["spans"])
+        seconds("alerts list", "alerts", "list", *where, "--json", holds=["[]"])
+        seconds("erase one run", "erase", "0/0", *where, holds=["Erased 1 run"])
+        seconds("doctor", "doctor", *where, "--json", counts={'"failed"': 0})
+        done = run("import", f"protobuf-{count}", *where, holds=["Imported"])
+        figure("import, protobuf", count / done.seconds, f"runs/s, {done.megabytes:,.0f} MB")
+        figure("the server's peak memory", measure.peak_megabytes(server.process.pid), "MB")
+        seconds("rescore, until queued", "rescore", *where, "--workflow", "imported", holds=[f"{count - 1:,} runs"])
+
+
+def unusual(count):
+    long_runs = [[(PROCESS[(n * step) % 7 + step % 2], True) for step in range(500)] for n in range(count // 10)]
+    files.protobuf(Path("long"), long_runs)
+    done = run("check", "long", "-t", RULES, holds=[f"{len(long_runs):,} runs, 0 pass"])
+    figure("check, a file with runs of 500 steps", 500 * len(long_runs) / done.seconds, "steps/s")
+    many = [{"id": f"s{n}", "match": PROCESS[n % 8], "precondition": f"args.amount != {-1 - n}"} for n in range(100)]
+    Path("many.yaml").write_text(json.dumps({"workflow_template": {"name": "payment", "steps": many}}))
+    done = run("check", f"protobuf-{count}", "-t", "many.yaml", holds=[f"{count:,} pass"])
+    figure(f"check, a file of {count:,} runs against 100 preconditions", count / done.seconds, "runs/s")
 
 
 def main():
-    count = 3000 if measure.quick(__doc__) else 30_000
-    print(f"Commands, start-up included, on {count:,} runs")
-    with tempfile.TemporaryDirectory() as name:
-        folder, growth = Path(name), []
-        rules = folder / "payment.yaml"
-        rules.write_text(template(rich=True).text)
-        write_json_lines(folder / "tiny.jsonl", list(paths(10)))
-        ratio("truepath --help", min(timed("--help")[0] for _ in range(5)), 0.3, at_most=True, unit=" s")
-        tiny = min(timed("check", folder / "tiny.jsonl", "-t", rules)[0] for _ in range(3))
-        ratio("check on a small file", tiny, 2, at_most=True, unit=" s")
-        sizes = (count // 10, count)
-        for suffix, write in FORMATS.items():
-            for size in sizes:
-                write(folder / f"{size}.{suffix}", list(paths(size)))
-            both = [
-                timed("import", folder / f"{size}.{suffix}", "--data", folder / f"{size}-{suffix}") for size in sizes
-            ]
-            growth.append(scaling(f"import, {write.__name__.removeprefix('write_').replace('_', ' ')}", *both, count))
-        reports = {
-            "runs": ("runs",),
-            "runs --json": ("runs", "--json"),
-            "check": ("check", "-t", rules),
-            "check --json": ("check", "-t", rules, "--json"),
-            "reliability": ("reliability",),
-            "consistency": ("consistency",),
-            "discover": ("discover",),
-            "export": ("export",),
-        }
-        for label, arguments in reports.items():
-            both = [timed(*arguments, "--data", folder / f"{size}-json") for size in sizes]
-            assert "--json" not in arguments or json.loads(both[1][2])["summary"]["runs"] == count
-            growth.append(scaling(f"{label}, on a stopped store", *both, count))
-        both = [timed("compare", *[folder / f"{size}.csv"] * 2, "-t", rules) for size in sizes]
-        growth.append(scaling("compare, two files", *both, 2 * count))
-        ratio("time for ten times the input, the worst of those", max(growth), 12, at_most=True)
-
-        long_runs = [[(PROCESS[(n * step) % 7 + step % 2], True) for step in range(500)] for n in range(count // 100)]
-        write_protobuf(folder / "long.pb", long_runs)
-        figure(
-            "check, runs of 500 steps",
-            500 * len(long_runs) / timed("check", folder / "long.pb", "-t", rules)[0],
-            "steps/s",
-        )
-        many = [{"id": f"s{n}", "match": PROCESS[n % 8], "precondition": f"args.amount != {n}"} for n in range(100)]
-        rules.write_text(json.dumps({"workflow_template": {"name": "payment", "steps": many}}))
-        seconds = timed("check", folder / f"{sizes[0]}.pb", "-t", rules)[0]
-        figure("check, 100 preconditions", sizes[0] / seconds, "runs/s")
+    count, growth = 2000 if measure.quick(__doc__) else 30_000, Growth()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        Path(RULES).write_text(template(rich=True).text)
+        Path(EDITED).write_text("workflow_template: {name: payment, steps: [{id: debit, forbidden: true}]}")
+        print("Commands, start-up included")
+        start_up()
+        print(f"Importing {count:,} runs, or a fifth as many from gzipped protobuf on")
+        for name, (write, share) in FORMATS.items():
+            growth.measure(name, int(count * share), lambda count, name=name, write=write: imported(name, write, count))
+        print(f"On a stopped store of {count:,} runs, which the template has not scored")
+        stopped_store(growth, count)
+        print("On a running server with those runs")
+        running_server(count)
+        print(f"{count // 5:,} runs, each with a prompt of 20 kB as its input, in a message and in an argument")
+        growth.measure("import", count // 5, lambda count: imported("prompts", long_prompts, count))
+        for name in "check", "check --json", "consistency", "export":
+            growth.measure(name, count // 5, lambda n, name=name: report(name, n, "--data", store("prompts", n)))
+        print("Other shapes, and growth")
+        unusual(count // 10)
+        ratio("time for ten times the input, the worst", max(growth.times), 12, at_most=True)
+        ratio("peak memory, the worst", max(growth.peaks), 1000, at_most=True, unit=" MB ")
 
 
 if __name__ == "__main__":
