@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from truepath_analytics.fidelity import Score, Scorer
 from truepath_analytics.runs.assembly import Assembly
-from truepath_analytics.runs.grading import detail_for
-from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.reading import Detail, detail_for
 from truepath_analytics.runs.summary import RunSummary
 from truepath_console.services import Services
 

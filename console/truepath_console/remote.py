@@ -17,8 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from pydantic import TypeAdapter
 
 from truepath_analytics.fidelity import Scorer, Template, parse_template
-from truepath_analytics.runs.grading import detail_for
-from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.reading import Detail, detail_for
 from truepath_analytics.runs.regrading import is_current, scored_in_full
 from truepath_analytics.runs.summary import RunSummary
 from truepath_analytics.runs.table import Pair, Selection

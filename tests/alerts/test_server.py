@@ -1,5 +1,6 @@
 """The alert job, the API, the commands and the metrics, on a real store."""
 
+import json
 import random
 import re
 import subprocess
@@ -44,7 +45,7 @@ def row(bad=False, agent="risk", **columns):
         "end_ns": NOW * 10**9,
         "verdict": "fail" if bad else "pass",
         "fidelity": 0.267 if bad else 1.0,
-        "kept": [] if bad else RULES[:3],
+        "kept": json.dumps([] if bad else RULES[:3]),
         **{f"broken_{name}": [each[at] for each in broken] for at, name in enumerate(("rules", "agents", "losses"))},
     } | columns
 

@@ -243,7 +243,7 @@ def test_a_run_that_trips_a_fault_holds_up_no_other(pipeline, monkeypatch, caplo
     def assemble_all_but_one(run_id, spans):
         return assemble(run_id, [] if run_id == "poison" else spans)
 
-    monkeypatch.setattr("truepath_analytics.runs.grading.assemble", assemble_all_but_one)
+    monkeypatch.setattr("truepath_analytics.runs.shapes.assemble", assemble_all_but_one)
 
     runs = pipeline().send(Trace("poison").workflow(), *Trace("r").payment())
 

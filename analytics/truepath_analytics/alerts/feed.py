@@ -1,9 +1,10 @@
 """Newly closed runs, read far more cheaply than whole summaries: most runs differ only in their ids and times."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 from truepath_analytics.alerts.policy import Broken
+from truepath_analytics.runs.rows import select_alike
 from truepath_analytics.runs.table import RunTable
 
 
@@ -34,17 +35,12 @@ class Feed(RunTable):
         return cast(list[ClosedRun], runs), moved
 
     def _select(self, source: str) -> list[Any]:
-        shared = ", ".join((*ClosedRun._fields[3:-1], "broken_rules", "broken_agents", "broken_losses"))
-        numbered = (
-            f"SELECT *, rowNumberInAllBlocks() AS place FROM (SELECT id, task_id, end_ns, {shared} FROM {source})"
-        )
-        lists = "groupArray(place), groupArray(id), groupArray(task_id), groupArray(end_ns)"
-        groups = self.database.arrow(f"SELECT {lists}, {shared} FROM ({numbered}) GROUP BY {shared}")
-        runs: list[Any] = []
-        for places, ids, tasks, ends, *columns in zip(*(column.to_pylist() for column in groups.columns), strict=True):
-            *scalars, kept, unknown, rules, agents, losses = columns
-            rest = (*scalars, tuple(kept), tuple(unknown), tuple(zip(rules, agents, losses, strict=True)))
-            runs += [None] * (max(places) + 1 - len(runs))
-            for place, own in zip(places, zip(ids, tasks, ends, strict=True), strict=True):
-                runs[place] = tuple.__new__(ClosedRun, own + rest)
-        return runs
+        shared = (*ClosedRun._fields[3:-1], "broken_rules", "broken_agents", "broken_losses")
+        own = ClosedRun._fields[:3]
+        return select_alike(self.database, source, own=own, shared=shared, alike="score_hash", make=_closed_runs)
+
+
+def _closed_runs(runs: Iterable[tuple[Any, ...]], shared: list[Any]) -> Iterator[ClosedRun]:
+    *scalars, kept, unknown, rules, agents, losses = shared
+    rest = (*scalars, tuple(kept), tuple(unknown), tuple(zip(rules, agents, losses, strict=True)))
+    return (tuple.__new__(ClosedRun, own + rest) for own in runs)

@@ -9,19 +9,20 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, zip_longest
 from operator import or_
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from truepath_analytics.runs import locating
 from truepath_analytics.runs.backlog import MAX_SPANS_A_CHUNK, Backlog, Position, Waiting
 from truepath_analytics.runs.closing import SECOND, Waits
-from truepath_analytics.runs.columns import numbers
+from truepath_analytics.runs.columns import from_numpy, numbers, to_numpy
 from truepath_analytics.runs.grading import Before, Grading, JudgementsByRun
 from truepath_analytics.runs.library import Library
-from truepath_analytics.runs.reading import Outlines
+from truepath_analytics.runs.outlines import Outlines
 from truepath_analytics.runs.sealing import sealed
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
@@ -147,11 +148,11 @@ class ScoringJob:
 
     def _locate(self, chunk: Sequence[Waiting], marks: dict[int, int]) -> _Located:
         batches = [(each.writer, each.batch) for each in chunk]
-        locating.index(self._database, batches)
-        extent = locating.extent_of_batches(self._database, batches, marks)
+        extent = locating.extent_of_batches(self._database, batches, marks, index=True)
         earlier = locating.possible_ids(self._database, extent.earlier) if extent.earlier else []
-        new_spans = locating.count_new_spans(self._database, extent)
-        return _Located(dict(batches), self._grading.outline(extent, self.mine), earlier, new_spans)
+        outlines = self._grading.outline(extent, self.mine)
+        new_spans = locating.count_new_spans(self._database, extent, outlines.spans if self.mine == "1" else None)
+        return _Located(dict(batches), outlines, earlier, new_spans)
 
     def _advance(self, marks: dict[int, int], new_spans: int) -> None:
         assert self._position is not None
@@ -203,31 +204,30 @@ class ScoringJob:
                     self._look_again(run_id, _now() + _REPLICA_WAIT)
         if left:
             rows = rows.take(numbers(at for at, run_id in enumerate(rows["id"].to_pylist()) if run_id not in left))
-        revision = self._database.next_revision()
-        ids: list[str] = rows["id"].to_pylist()
-        # A pause is not the end of a run, so detectors wait for the rest, unless it has already broken a rule.
-        states, verdicts = (rows[name].cast(pa.string()).to_pylist() for name in ("state", "verdict"))
-        settled = [
-            revision if (state == "closed" or (state, verdict) == ("unfinished", "fail")) and not imported else 0
-            for state, verdict, imported in zip(states, verdicts, rows["imported"].to_pylist(), strict=True)
-        ]
-        workers = [self._worker] * len(ids)
+        self._write(rows, before, (before.keys() & covered) - left)
+
+    def _write(self, rows: pa.Table, before: dict[str, Before], replaced: set[str]) -> None:
+        """Runs in `replaced` that have no row among these are withdrawn."""
+        revision, dues = self._database.next_revision(), to_numpy(rows["due"])
+        ids: list[str] = rows["id"].to_pylist() if before or self._due or dues.any() else []
+        settled, workers = to_numpy(rows["settles"]) * revision, np.full(rows.num_rows, self._worker)
         for position, run_id in enumerate(ids if before else ()):
             if (was := before.get(run_id)) and was.settled:
                 settled[position], workers[position] = was.settled, was.worker
-        rows = rows.append_column("settled", numbers(settled))
-        rows = rows.append_column("worker", numbers(workers))
-        if gone := list((before.keys() & covered) - set(ids) - left):
+        rows = rows.drop_columns("settles").append_column("settled", from_numpy(settled))
+        rows = rows.append_column("worker", from_numpy(workers))
+        if gone := list(replaced.difference(ids)):
             tombstones = pa.table({"id": gone, "deleted": [1] * len(gone)})
             rows = pa.concat_tables([rows, tombstones], promote_options="default")
         if rows.num_rows:
-            self._database.insert_arrow("runs", rows.append_column("revision", numbers([revision] * rows.num_rows)))
+            revisions = from_numpy(np.full(rows.num_rows, revision))
+            self._database.insert_arrow("runs", rows.append_column("revision", revisions))
         self.runs_written += rows.num_rows
-        for run_id, due in zip((*ids, *gone), rows["due"].to_pylist(), strict=True):
-            if due and self._due.get(run_id) != due:
+        for run_id, due in zip_longest((*ids, *gone), dues.tolist() if ids else ()):
+            if not due:
+                self._due.pop(run_id, None)
+            elif self._due.get(run_id) != due:
                 self._look_again(run_id, due)
-            elif not due and run_id in self._due:
-                del self._due[run_id]
 
     def _look_again(self, run_id: str, when: int) -> None:
         self._due[run_id] = when

@@ -1,7 +1,7 @@
 """Turns the spans of one run into its calls.
 
 The scoring job assembles one run of each shape and reuses the result, so whatever decides the structure here must be
-part of the shape: see `form` in the store's decoder and `SHAPE` in `reading`. Content, ids and absolute times are not.
+part of the shape: see `form` in the store's decoder and `SHAPE` in `outlines`. Content, ids and absolute times are not.
 """
 
 from collections import Counter

@@ -44,8 +44,9 @@ class Waits:
 
 
 def in_state(run: Run, progress: Progress, state: State) -> Run:
+    """`run` is as it was assembled: closed, and not pending."""
     if state == "open":
         return replace(run, state=state, pending=progress.ending is Ending.NONE)
-    if state == "closed" and progress.pending:
-        return replace(run, state=state, pending=False, outcome="failure")  # It passed its template's timeout.
-    return replace(run, state=state, pending=state == "unfinished")
+    if state != "closed":
+        return replace(run, state=state, pending=state == "unfinished")
+    return replace(run, outcome="failure") if progress.pending else run  # It passed its template's timeout.

@@ -1,15 +1,15 @@
 """Pages of runs, newest or worst first."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Literal
 
+from truepath_analytics.runs.rows import COLUMNS, summary_of
 from truepath_analytics.runs.summary import RunSummary
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 
 Order = Literal["newest", "worst"]
 
-COLUMNS = ", ".join(field.name for field in fields(RunSummary))
 _KEYS: dict[Order, str] = {"newest": "bitNot(end_ns), id", "worst": "ifNull(fidelity, 2), bitNot(end_ns), id"}
 _SORTS: dict[Order, str] = {"newest": "end_ns DESC, id", "worst": "ifNull(fidelity, 2), end_ns DESC, id"}
 _MOST_CHOICES = 200
@@ -37,9 +37,10 @@ def list_runs(
         rows = database.rows(f"""
             SELECT revision, {COLUMNS} FROM runs WHERE {where} AND NOT deleted ORDER BY {_SORTS[order]} LIMIT {asked:d}
         """)
-        among = literal([row[1] for row in rows])
-        current = dict(database.rows(f"SELECT id, max(revision) FROM runs WHERE id IN {among} GROUP BY id"))
-        found = {row[1]: RunSummary(*row[1:]) for row in rows if current.get(row[1]) == row[0]}
+        # The bound on the revision lets its index skip all but the latest writes.
+        later = f"id IN {literal([row[1] for row in rows])} AND revision > {min((row[0] for row in rows), default=0)}"
+        newest = dict(database.rows(f"SELECT id, max(revision) FROM runs WHERE {later} GROUP BY id"))
+        found = {row[1]: summary_of(row[1:]) for row in rows if newest.get(row[1], 0) <= row[0]}
         if len(found) >= limit or len(rows) < asked:
             return list(found.values())[:limit]
         asked *= 4

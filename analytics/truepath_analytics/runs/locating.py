@@ -7,6 +7,9 @@ than others in its trace, takes that of its trace; where the trace holds several
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+import orjson
+
+from truepath_analytics.runs import columns
 from truepath_analytics.runs.span import INSTANCE_RANK
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
@@ -15,8 +18,10 @@ Batch = tuple[int, int]  # writer, batch
 Unit = tuple[int, int, int]  # writer, batch, unit
 
 TRACE = "lower(hex(trace_id))"
+END = "greatest(start_ns, end_ns)"
 SPAN_KEY = "bitXor(span_id, cityHash64(trace_id))"
 PARENT_KEY = "if(parent_id = 0, 0, bitXor(parent_id, cityHash64(trace_id)))"
+_OWN_RUN = f"if(id_rank = 0, {TRACE}, run_id)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,25 +36,34 @@ class Extent:
         return f"{self.where} AND {self.run} IN {literal(list(ids))}"
 
 
-def index(database: Database, batches: Collection[Batch]) -> None:
-    """Makes the batches' spans findable. Doing it twice does no harm."""
-    database.execute(f"INSERT INTO links {_links(_in_batches(batches) + _all_visible(database, batches))}")
+def extent_of_batches(
+    database: Database, batches: Collection[Batch], marks: Mapping[int, int], *, index: bool = False
+) -> Extent:
+    """The runs that have a span in these batches. Those up to `marks`, by writer, came before and are indexed.
 
-
-def extent_of_batches(database: Database, batches: Collection[Batch], marks: Mapping[int, int]) -> Extent:
-    """The runs that have a span in these batches. Those up to `marks`, by writer, came before and are indexed."""
+    With `index`, these become findable too. Doing that twice does no harm.
+    """
     fresh, guard = _in_batches(batches), _all_visible(database, batches)
-    # Later batches may have been indexed too: by a worker that is ahead, or before a crash.
-    earlier = f"SELECT key FROM links WHERE key IN ({_keys(fresh + guard)}) AND {up_to(marks)}"
-    units = _spread(database, earlier, up_to(marks), guard) if marks else set()
+    links = database.arrow(_links(fresh + guard))
+    if index:
+        database.insert_arrow("links", links.drop_columns("loose"))
+    units: set[Unit] = set()
+    if marks:
+        # ClickHouse parses a long list far faster as one string.
+        keys = f"CAST('{orjson.dumps(links['key'].to_pylist()).decode()}', 'Array(UInt64)')"
+        # Later batches may have been indexed too: by a worker that is ahead, or before a crash.
+        earlier_keys = f"SELECT key FROM links WHERE key IN {keys} AND {up_to(marks)}"
+        units = _spread(database, earlier_keys, up_to(marks), guard)
     where = (f"({fresh} OR {_in_units(units)})" if units else fresh) + guard
-    return Extent(where, _in_units(units) + guard if units else None, _run_of_span(database, where))
+    earlier = _in_units(units) + guard if units else None
+    maybe_loose = where if columns.to_numpy(links["loose"]).any() else earlier
+    return Extent(where, earlier, _run_of_span(database, where, maybe_loose) if maybe_loose else _OWN_RUN)
 
 
 def extent_of_runs(database: Database, ids: Iterable[str]) -> Extent:
     """These runs, and any that share a trace with them too closely to be told apart without reading both."""
     where = _in_units(_spread(database, f"SELECT cityHash64(arrayJoin({literal(ids)}))", "1"))
-    return Extent(where, where, _run_of_span(database, where))
+    return Extent(where, where, _run_of_span(database, where, where))
 
 
 def possible_ids(database: Database, where: str) -> list[str]:
@@ -58,10 +72,13 @@ def possible_ids(database: Database, where: str) -> list[str]:
     return [row[0] for row in database.rows(f"SELECT DISTINCT {ids} FROM spans WHERE {where}") if row[0]]
 
 
-def count_new_spans(database: Database, extent: Extent) -> int:
-    """How many distinct spans the extent's fresh batches hold that its earlier ones did not."""
-    earlier = f"- uniqExactIf({SPAN_KEY}, {extent.earlier})" if extent.earlier else ""
-    return int(database.value(f"SELECT uniqExact({SPAN_KEY}) {earlier} FROM spans WHERE {extent.where}"))
+def count_new_spans(database: Database, extent: Extent, in_all: int | None = None) -> int:
+    """How many distinct spans its fresh batches hold that its earlier ones did not. `in_all` saves counting both."""
+
+    def count(where: str) -> int:
+        return int(database.value(f"SELECT uniqExact({SPAN_KEY}) FROM spans WHERE {where}"))
+
+    return (count(extent.where) if in_all is None else in_all) - (count(extent.earlier) if extent.earlier else 0)
 
 
 def up_to(marks: Mapping[int, int]) -> str:
@@ -92,17 +109,13 @@ def _links(where: str) -> str:
     # A trace binds its spans together only if one of them lacks a workflow_instance_id. Otherwise a job that makes
     # a million runs inside one trace would have all of them read again for each new one.
     return f"""
-        SELECT key, writer, batch, unit, key = unit OR loose AS binding
+        SELECT key, writer, batch, unit, key = unit OR loose AS binding, loose
         FROM (
             SELECT writer, batch, unit, trace_id, id_rank < {INSTANCE_RANK} AS loose,
                    if(loose AND id_rank > 0, cityHash64(run_id), unit) AS declared
             FROM spans WHERE {where} GROUP BY ALL
         )
         ARRAY JOIN arrayDistinct([declared, cityHash64({TRACE})]) AS key"""
-
-
-def _keys(where: str) -> str:
-    return f"SELECT key FROM ({_links(where)})"
 
 
 def _spread(database: Database, keys: str, condition: str, guard: str = "") -> set[Unit]:
@@ -120,11 +133,11 @@ def _spread(database: Database, keys: str, condition: str, guard: str = "") -> s
         if not new:
             return found
         found |= new
-        keys = _keys(_in_units(new) + guard)
+        keys = f"SELECT key FROM ({_links(_in_units(new) + guard)})"
 
 
-def _run_of_span(database: Database, where: str) -> str:
-    loose = f"SELECT trace_id FROM spans WHERE {where} AND id_rank < {INSTANCE_RANK}"
+def _run_of_span(database: Database, where: str, maybe_loose: str) -> str:
+    loose = f"SELECT trace_id FROM spans WHERE {maybe_loose} AND id_rank < {INSTANCE_RANK}"
     mixed = database.rows(f"""
         SELECT cityHash64(trace_id), groupUniqArray((id_rank, run_id)) AS ids
         FROM spans WHERE {where} AND trace_id IN ({loose}) GROUP BY trace_id HAVING length(ids) > 1""")
@@ -136,7 +149,7 @@ def _run_of_span(database: Database, where: str) -> str:
             by_trace[trace] = top_id
         else:
             shared.append(trace)
-    run = f"if(id_rank = 0, {TRACE}, run_id)"
+    run = _OWN_RUN
     for key, owners in (("cityHash64(trace_id)", by_trace), (SPAN_KEY, _by_ancestor(database, where, shared))):
         if owners:
             run = f"transform({key}, CAST({literal(owners)}, 'Array(UInt64)'), {literal(owners.values())}, {run})"

@@ -3,23 +3,25 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from operator import attrgetter
 
 from truepath_analytics.fidelity import Score, Scorer, Template
-from truepath_analytics.runs import columns, locating
+from truepath_analytics.runs import columns
 from truepath_analytics.runs.closing import Waits
-from truepath_analytics.runs.grading import Before, Grading, detail_for
+from truepath_analytics.runs.grading import Before, Grading
 from truepath_analytics.runs.library import Library
+from truepath_analytics.runs.locating import Extent
 from truepath_analytics.runs.model import Run
+from truepath_analytics.runs.reading import Detail, detail_for
+from truepath_analytics.runs.rows import FIELDS, unpacked
 from truepath_analytics.runs.sealing import sealed
 from truepath_analytics.runs.summary import RunSummary, regraded
 from truepath_analytics.runs.table import RunTable, in_chunks
 from truepath_collector.store.sql import literal
 
-_FIELDS = [field.name for field in fields(RunSummary)]
-_GRADE = _FIELDS[_FIELDS.index("template_version") :]
-_without_grade = attrgetter(*_FIELDS[: -len(_GRADE)])
+_GRADE = FIELDS[FIELDS.index("template_version") :]
+_without_grade = attrgetter(*FIELDS[: -len(_GRADE)])
 
 
 def is_current(summary: RunSummary, scorer: Scorer) -> bool:
@@ -49,24 +51,24 @@ class Regrading:
             for summary in chunk:
                 if not is_current(summary, self._scorer):
                     stale[summary.workflow].append(summary)
-            fresh = {each.id: each for workflow, runs in stale.items() for each in self._regrade(workflow, runs)}
+            located = (each for runs in stale.values() for each in self._table.located(runs, Detail.FACTS))
+            fresh = {each.id: each for runs, extent in located for each in self._regrade(runs, extent)}
             yield from (fresh.get(summary.id, summary) for summary in chunk)
 
-    def _regrade(self, workflow: str, summaries: Sequence[RunSummary]) -> Iterator[RunSummary]:
-        database = self._table.database
+    def _regrade(self, summaries: Sequence[RunSummary], extent: Extent) -> Iterator[RunSummary]:
+        database, workflow = self._table.database, summaries[0].workflow
         if workflow not in self._gradings:
             library = Library([replace(self._scorer.template, name=workflow)], claims_unnamed=True)
             self._gradings[workflow] = Grading(database, library, Waits(), lambda ids: {})
         grading, now = self._gradings[workflow], time.time_ns() // 1000
         before = {each.id: Before(each.state, each.spans, 0, 0) for each in summaries}
-        outlines = grading.outline(locating.extent_of_runs(database, before), f"id IN {literal(list(before))}")
+        outlines = grading.outline(extent, f"id IN {literal(list(before))}")
         rows = grading.rows(outlines, before, since=now, now=now)
         hashes = rows["score_hash"].to_pylist()
         samples = dict(zip(hashes, range(len(hashes)), strict=True))
         distinct = rows.select(["state", *_GRADE]).take(columns.numbers(samples.values())).to_pylist()
-        kinds = {
-            key: (row["state"], [row[name] for name in _GRADE]) for key, row in zip(samples, distinct, strict=True)
-        }
+        grades = [(row["state"], unpacked(_GRADE, map(row.get, _GRADE))) for row in distinct]
+        kinds = dict(zip(samples, grades, strict=True))
         found = dict(zip(rows["id"].to_pylist(), map(kinds.__getitem__, hashes), strict=True))
         partial, left = sealed(database, before.keys), []
         for summary in summaries:

@@ -1,10 +1,12 @@
 """A stored span, with the facts that the conventions read from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 INSTANCE_RANK = 3
+FORM_COLUMNS = """kind, label, agent, workflow, failed, outcome, model, convention, clock, part_count, service, scope,
+    id_rank"""
 
 
 @dataclass(slots=True)
@@ -13,6 +15,12 @@ class Span:
     parent_key: int  # 0 for a root
     start: int
     end: int
+    form: int
+    batch: int
+    host: str
+    parts: Sequence[int]
+    row: int  # its position in its run's outline, if it came from there
+    # Spans of one form agree on these, and on whether they have arguments and a result.
     kind: str  # a conventions.SpanKind
     label: str
     agent: str
@@ -21,25 +29,20 @@ class Span:
     outcome: str
     model: str
     convention: str
-    parts: Sequence[int]
     clock: str
     part_count: int
-    host: str
     service: str
     scope: str
     id_rank: int
-    form: int
-    batch: int
-    # The rest is no part of a run's shape.
-    span_id: int
-    trace_id: str
-    name: str
-    error: str
-    input_tokens: int
-    output_tokens: int
     arguments: str
     result: str
-    attributes: Mapping[str, Any]  # empty unless asked for
-    extras: str  # events and links as JSON; empty unless asked for
-    row: int = -1
+    # The rest is no part of a run's shape.
+    span_id: int = 0
+    trace_id: str = ""
+    name: str = ""
+    error: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # empty unless asked for
+    extras: str = ""  # events and links as JSON; empty unless asked for
     parent: "Span | None" = None

@@ -56,16 +56,15 @@ class RunSummary:
         return list(zip(self.broken_rules, self.broken_agents, self.broken_losses, strict=True))
 
 
+# Lists that are long, and that no query looks into. As JSON text, each takes one small code in a row.
+PACKED = ("steps", "step_agents", "kept")
 # The columns that runs of one shape, state and grade share.
 RESULT_SCHEMA = pa.schema(
     {"spans": pa.uint32(), "step_ok": pa.list_(pa.bool_()), "broken_losses": pa.list_(pa.float64())}
     | dict.fromkeys(("score_hash", "path_hash"), pa.uint64())
-    | dict.fromkeys(("workflow", "model", "outcome", "state", "template_version", "verdict"), pa.string())
+    | dict.fromkeys(("workflow", "model", "outcome", "state", "template_version", "verdict", *PACKED), pa.string())
     | dict.fromkeys(("fidelity", *(f"{name}_score" for name in DIMENSIONS)), pa.float64())
-    | dict.fromkeys(
-        ("steps", "step_agents", "agents", "kept", "unknown", "broken_rules", "broken_agents", "external"),
-        pa.list_(pa.string()),
-    )
+    | dict.fromkeys(("agents", "unknown", "broken_rules", "broken_agents", "external"), pa.list_(pa.string()))
 )
 
 
@@ -84,7 +83,8 @@ def result_columns(run: Run, grade: Grade | None, template_version: str) -> dict
         "agents": run.agents,
         **(grade_columns(grade, template_version) if grade else {}),
     }
-    return {"spans": run.spans, "path_hash": _hash(path), "score_hash": _hash(score), **path, **score}
+    row = {"spans": run.spans, "path_hash": _hash(path), "score_hash": _hash(score), **path, **score}
+    return row | {name: orjson.dumps(row.get(name, ())).decode() for name in PACKED}
 
 
 def grade_columns(grade: Grade, template_version: str) -> dict[str, Any]:

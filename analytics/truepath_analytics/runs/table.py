@@ -2,25 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 
 from truepath_analytics.runs import locating, reading
 from truepath_analytics.runs.assembly import Assembly, assemble
 from truepath_analytics.runs.closing import in_state
-from truepath_analytics.runs.listing import COLUMNS, list_runs
+from truepath_analytics.runs.listing import list_runs
 from truepath_analytics.runs.locating import Extent
 from truepath_analytics.runs.model import Run
 from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.rows import FIELDS, select_alike
 from truepath_analytics.runs.sealing import REMOVED, sealed
 from truepath_analytics.runs.summary import RunSummary
 from truepath_collector.errors import UserError
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 
-_FIELDS = [field.name for field in fields(RunSummary)]
-_OWN_FIELDS = _FIELDS.index("workflow")  # the rest are equal wherever these hashes are
+_OWN_FIELDS = FIELDS.index("workflow")  # the rest are equal wherever these hashes are
 _ALIKE = "score_hash, path_hash"
 _RUNS_A_PAGE = 50_000
 _SPANS_A_CHUNK = 100_000
@@ -202,14 +202,12 @@ class RunTable:
                 ahead = next(found, None)
 
     def _select(self, source: str) -> list[RunSummary]:
-        """In the order that `source` gives. Runs that are alike share their lists, which are read once."""
-        own, shared = _FIELDS[:_OWN_FIELDS], _FIELDS[_OWN_FIELDS:]
-        numbered = f"SELECT *, rowNumberInAllBlocks() AS place FROM (SELECT {COLUMNS}, {_ALIKE} FROM {source})"
-        lists = [f"groupArray({name})" for name in ("place", *own)] + [f"any({name})" for name in shared]
-        groups = self.database.arrow(f"SELECT {', '.join(lists)} FROM ({numbered}) GROUP BY {_ALIKE}")
-        placed: dict[int, RunSummary] = {}
-        for places, *columns in zip(*(column.to_pylist() for column in groups.columns), strict=True):
-            alike = columns[_OWN_FIELDS:]
-            for place, values in zip(places, zip(*columns[:_OWN_FIELDS], strict=True), strict=True):
-                placed[place] = RunSummary(*values, *alike)
-        return [placed[place] for place in range(len(placed))]
+        """Runs that are alike share their lists."""
+        return select_alike(
+            self.database,
+            source,
+            own=FIELDS[:_OWN_FIELDS],
+            shared=FIELDS[_OWN_FIELDS:],
+            alike=_ALIKE,
+            make=lambda runs, shared: (RunSummary(*own, *shared) for own in runs),
+        )

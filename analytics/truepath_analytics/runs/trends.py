@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from truepath_analytics.runs.listing import COLUMNS
+from truepath_analytics.runs.rows import COLUMNS, summary_of
 from truepath_analytics.runs.summary import RunSummary
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
@@ -108,12 +108,12 @@ def survey(database: Database, among: Mapping[str, Window]) -> tuple[dict[str, T
     )
     rows = database.rows(f"""
         SELECT grouping(start, score_hash), workflow, start, sum(n), sum(score * n) / nullIf(sumIf(n, score >= 0), 0),
-               sumIf(n, ended AND outcome = 'success') / nullIf(sumIf(n, ended), 0), sumIf(n, verdict = 'fail'),
+               sumIf(n, ended AND succeeded) / nullIf(sumIf(n, ended), 0), sumIf(n, failed),
                any(sample), version, min(first)
         FROM (
             SELECT workflow, intDiv(end_ns, {bucket}) * {bucket} AS start, score_hash, version, count() AS n,
-                   any(id) AS sample, min(end_ns) AS first, any(fidelity) AS score, any(outcome) AS outcome,
-                   any(verdict) AS verdict, outcome != 'unknown' AND any(state) = 'closed' AS ended
+                   any(id) AS sample, min(end_ns) AS first, any(fidelity) AS score, any(verdict = 'fail') AS failed,
+                   any(outcome = 'success') AS succeeded, any(outcome != 'unknown' AND state = 'closed') AS ended
             FROM runs FINAL WHERE workflow IN {literal(list(among))} AND end_ns >= {since} AND end_ns < {until}
             GROUP BY workflow, start, score_hash, version
         )
@@ -137,7 +137,7 @@ def survey(database: Database, among: Mapping[str, Window]) -> tuple[dict[str, T
 def sampled(database: Database, counts: Mapping[str, int]) -> list[tuple[RunSummary, int]]:
     """What `totals` takes."""
     rows = database.rows(f"SELECT {COLUMNS} FROM runs FINAL WHERE id IN {literal(list(counts))}")
-    return [(RunSummary(*row), counts[row[0]]) for row in rows]
+    return [(summary_of(row), counts[row[0]]) for row in rows]
 
 
 def _by_workflow(values: Mapping[str, int]) -> str:

@@ -142,7 +142,7 @@ SELECT
     arrayMap(part -> xxHash32(part), splitByChar(',', f_parts)) AS parts, f_clock AS clock,
     toUInt32OrZero(f_count) AS part_count,
     cityHash64(kind, label, agent, f_workflow, failed, outcome, f_model, f_clock, f_count, service, scope, id_rank,
-               convention, empty(arguments), empty(result),
+               convention, length(parts), empty(arguments), empty(result),
                if(kind = 'transfer', concat(arguments, result), '')) AS form
 FROM (
     SELECT

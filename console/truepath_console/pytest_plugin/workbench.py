@@ -9,9 +9,8 @@ import pytest
 
 from truepath_analytics.fidelity import Template
 from truepath_analytics.guard.sources import Source, load_templates
-from truepath_analytics.runs.grading import detail_for
 from truepath_analytics.runs.library import Library
-from truepath_analytics.runs.reading import Detail
+from truepath_analytics.runs.reading import Detail, detail_for
 from truepath_collector.admission import parse_protobuf
 from truepath_collector.conventions import load_conventions
 from truepath_collector.errors import UserError

@@ -8,8 +8,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from truepath_analytics.fidelity import Score, Scorer, Template
-from truepath_analytics.runs.grading import detail_for
 from truepath_analytics.runs.model import Run
+from truepath_analytics.runs.reading import detail_for
 from truepath_analytics.runs.regrading import scored_in_full
 from truepath_analytics.runs.summary import RunSummary
 from truepath_analytics.runs.table import Pair, Selection

@@ -5,7 +5,7 @@ from typing import Any
 
 from truepath_analytics.fidelity import Scorer
 from truepath_analytics.fidelity.preview import Preview, Standing, preview, standing
-from truepath_analytics.runs.grading import detail_for
+from truepath_analytics.runs.reading import detail_for
 from truepath_analytics.runs.table import Selection
 from truepath_console.reports.terminal import counted, say
 from truepath_console.sources import Source
