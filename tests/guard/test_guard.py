@@ -14,8 +14,7 @@ import truepath
 from tests.guard.support import CHECKOUT, ROOT, blocked, do, python, rules, screen, template
 from truepath import hooks
 from truepath_analytics import guard
-from truepath_analytics.fidelity import load_template
-from truepath_analytics.fidelity.rules import Order
+from truepath_analytics.fidelity import History, load_template
 from truepath_collector.errors import InputError
 from truepath_console.pytest_plugin.workbench import Workbench
 
@@ -177,7 +176,7 @@ def test_faults_do_not_lift_a_block(monkeypatch, faults_expected):
     guard.install(CHECKOUT, on_decision=lambda _: 1 / 0)
     with truepath.run("checkout"):
         blocked("debit", order_id="a")
-        monkeypatch.setattr(Order, "test", lambda *_: 1 / 0)
+        monkeypatch.setattr(History, "before", lambda *_: 1 / 0)
         screen()
         assert "the guard failed with ZeroDivisionError" in str(blocked("debit", order_id="a"))
 

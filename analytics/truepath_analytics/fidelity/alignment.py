@@ -12,10 +12,11 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from truepath_analytics.fidelity.completeness import Completeness, Missing
+from truepath_analytics.fidelity.entries import Entry, position_of
 from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.results import Score
 from truepath_analytics.fidelity.rules import Breach, Forbidden, Order, Repeat
-from truepath_analytics.fidelity.shelves import Entry, Match, position_of
+from truepath_analytics.fidelity.shelves import Match
 from truepath_analytics.fidelity.template import Template
 from truepath_analytics.runs.model import Kind
 
@@ -75,7 +76,7 @@ def align(template: Template, history: History, score: Score) -> Alignment:
         entry
         for rule in rules
         if isinstance(rule, Forbidden | Repeat)
-        for entry in history.shelves.all((rule.owner.id, "done"))
+        for entry in history.done.on(rule.owner.id)
         if isinstance(rule.check(history, entry), Breach)
     }
     repair = _Repair(history, [entry for entry in calls if entry.steps and entry.call.ok and entry not in extra])
@@ -135,7 +136,7 @@ class _Repair:
             r for r in template.rules if isinstance(r, Order) and r.severity != "advisory" and not r.after.message
         ]
         for rule in orders:
-            for entry in history.shelves.all((rule.owner.id, "done")):
+            for entry in history.done.on(rule.owner.id):
                 if entry in self.items and isinstance(rule.check(history, entry), bool | Breach):
                     match = history.predecessor_match(rule.owner, rule.after.id, entry)
                     self._require(self.items[entry], rule.after.id, match)
@@ -147,17 +148,12 @@ class _Repair:
 
     def _require(self, item: _Item, step: str, match: Match) -> None:
         """Puts the earliest matching call of a step before an item, or the step itself if there is no such call."""
-        found = self.history.shelves.find((step, "done"), match)
+        found = self.history.done.find(step, match)
         firsts = [next((e for e in entries if e in self.items and e is not item.entry), None) for entries, _ in found]
         first = min(filter(None, firsts), key=position_of, default=None)
         earlier = self.items[first] if first else self._put_in(step, match, item.place)
         item.after.append(earlier)
-        if (
-            first
-            and item.entry
-            and first.position < item.place
-            and not self.history.before(step, item.entry, match).entry
-        ):
+        if first and item.entry and first.position < item.place and not self.history.before(step, item.entry, match)[0]:
             self.overlapping.add(item)
 
     def _put_in(self, step: str, match: Match, before: float) -> _Item:

@@ -1,14 +1,15 @@
 """Mandatory steps: whether one is missing, whether the run was right to stop, and who should have taken it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from truepath_analytics.fidelity.calls import UNMATCHED
 from truepath_analytics.fidelity.content import HIDDEN_VALUE, Gap
-from truepath_analytics.fidelity.history import UNMATCHED, History, any_sure
+from truepath_analytics.fidelity.entries import STEP, Entry, count_before
+from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.results import Dimension
-from truepath_analytics.fidelity.rules import Breach, Finding, Rule, field_values, for_values, named, provided
-from truepath_analytics.fidelity.shelves import Entry, Lacking, Match, position_of
+from truepath_analytics.fidelity.rules import Account, Breach, Finding, Rule, field_values, for_values, named, provided
+from truepath_analytics.fidelity.shelves import Lacking, Match, any_sure
 from truepath_analytics.fidelity.steps import Step
 from truepath_analytics.runs.model import Kind
 
@@ -21,6 +22,9 @@ class Missing(Rule):
 
     dimension: ClassVar[Dimension] = "completeness"
 
+    def any_success_keeps(self) -> bool:
+        return not (self.owner.per or self.owner.when)
+
 
 class Absence(NamedTuple):
     """What became of a mandatory step, for one value of its `per` fields."""
@@ -32,32 +36,39 @@ class Absence(NamedTuple):
     key: Match = ()
 
 
-def carriers(history: History) -> Iterator[Entry]:
+_HANDOFF, _ARRIVALS = Kind.HANDOFF, (Kind.AGENT, Kind.HANDOFF)
+_KEPT, _NOT_DUE = Absence(True), Absence(None)
+
+
+def carriers(history: History) -> list[Entry]:
     """The calls whose fields count as seen in the run. One that the template does not name never changes a score."""
-    return (e for e in history.entries if e.call.kind is Kind.HANDOFF or (e.steps and e.call.kind is Kind.STEP))
+    return [e for e in history.entries if (e.steps and e.call.kind is STEP) or e.call.kind is _HANDOFF]
 
 
 def _as(key: Match, lacking: Lacking) -> Match:
-    return tuple((field, label, lacking) for field, label, _ in key)
+    return key and tuple([(field, label, lacking) for field, label, _ in key])
 
 
 class Completeness:
     """Judges the mandatory steps of a finished history."""
 
     def __init__(self, history: History) -> None:
-        self.history, self.process, self.find = history, history.process, history.shelves.find
-        self._keys: dict[tuple[str, ...], dict[Match, Entry | None]] = {(): {(): None}}
+        self.history, self.process = history, history.process
+        self.done, self.tried = history.done.find, history.tried.find
+        self._keys: dict[tuple[str, ...], dict[Match, Entry | None]] = {}
         self._excuses: dict[Match, dict[str, Excuse]] = {}
         self._in_control: dict[str, str] = {}
 
-    def check(self, step: Step) -> Iterator[Absence]:
+    def check(self, step: Step) -> list[Absence]:
+        if not step.per:
+            return [self._check(step, (), None)]
         keys = self.keys(step.per)
-        for key, example in keys.items():
-            yield self._check(step, key, example)
-        if step.per and () in keys:
-            done = self.history.shelves.all((step.id, "done"))
-            if any(self.history.label(entry, field) == HIDDEN_VALUE for entry in done for field in step.per):
-                yield Absence(Gap("unknown", f"{step.id} {UNMATCHED.reason}"))
+        absences = [self._check(step, key, example) for key, example in keys.items()]
+        if () in keys:
+            done = self.history.done.on(step.id)
+            if any(self.history.contents.label(entry, field) == HIDDEN_VALUE for entry in done for field in step.per):
+                absences.append(Absence(Gap("unknown", f"{step.id} {UNMATCHED.reason}")))
+        return absences
 
     def keys(self, fields: tuple[str, ...]) -> dict[Match, Entry | None]:
         """Each value of the fields with a call that shows it. If there is none, the run is judged as a whole."""
@@ -65,8 +76,8 @@ class Completeness:
             seen: dict[Match, Entry | None] = {}
             for entry in carriers(self.history):
                 key = self.history.like(entry, fields, "anything")
-                if all(label >= 0 for _, label, _ in key):
-                    seen.setdefault(key, entry)
+                if key not in seen and all(label >= 0 for _, label, _ in key):
+                    seen[key] = entry
             self._keys[fields] = seen or {(): None}
         return self._keys[fields]
 
@@ -74,23 +85,20 @@ class Completeness:
         history = self.history
         applies = history.applies(step, None, key)
         if applies is False:
-            return Absence(None)
-        if done := self.find((step.id, "done"), _as(key, "nothing")):
-            return Absence(any_sure(done) or Gap("unknown", f"{step.id} {UNMATCHED.reason}"))
-        values = field_values(history, example, step.per) if example else {}
-        excuse = None if history.run.pending else self._excused(key).get(step.id)
+            return _NOT_DUE
+        if done := self.done(step.id, _as(key, "nothing")):
+            return _KEPT if any_sure(done) else Absence(Gap("unknown", f"{step.id} {UNMATCHED.reason}"))
+        excuse = None if history.run.pending else self._excused(step, key)
         if isinstance(excuse, str):
-            return Absence(None, excuse + for_values(values))
+            return Absence(None, excuse + for_values(self._values(step, example)))
         if doubt := excuse or history.outstanding(None):
             return Absence(doubt)
         if doubt := history.unseen(step.id):
             return Absence(Gap("unknown", f"{step.id} {doubt.reason}"))
         follower = self._first_follower(step, key)
         due = follower.position if follower else len(history.entries)
-        tried = self.find((step.id, "tried"), _as(key, "nothing"))
-        message = f"{named(step)}{for_values(values)} is mandatory but {'never succeeded' if tried else 'was skipped'}"
-        message += f"; the run went on to {follower.call.name}" if follower else ""
-        attempts = tried[0][0] if tried else history.shelves.all((step.id, "tried"))
+        tried = self.tried(step.id, _as(key, "nothing"))
+        attempts = tried[0][0] if tried else history.tried.on(step.id)
         if len(step.agents) == 1 and not any(sign in step.agents[0] for sign in "*?["):
             agent = step.agents[0]
         elif attempts:
@@ -99,37 +107,57 @@ class Completeness:
             if step.id not in self._in_control:
                 self._in_control[step.id] = self._who_had_control(step, key, follower)
             agent = self._in_control[step.id]
-        return Absence(provided(applies, Breach(message, values)), "", agent, due, key)
+        breach = Breach(self._explain, step, example, bool(tried), follower)
+        return Absence(provided(applies, breach), "", agent, due, key)
+
+    def _values(self, step: Step, example: Entry | None) -> dict[str, object]:
+        return field_values(self.history, example, step.per) if example else {}
+
+    def _explain(self, step: Step, example: Entry | None, tried: bool, follower: Entry | None) -> Account:
+        values = self._values(step, example)
+        message = f"{named(step)}{for_values(values)} is mandatory but {'never succeeded' if tried else 'was skipped'}"
+        return Account(message + (f"; the run went on to {follower.call.name}" if follower else ""), values)
 
     def _first_follower(self, step: Step, key: Match) -> Entry | None:
         # Once the step has succeeded for another value, a follower that names no value says nothing about this one.
-        match = _as(key, "nothing") if self.history.shelves.all((step.id, "done")) else key
-        found = (self.find((later, "tried"), match) for later in self.process.later[step.id])
-        return min((entries[0] for each in found for entries, sure in each if sure), key=position_of, default=None)
+        match = _as(key, "nothing") if key and self.history.done.on(step.id) else key
+        first = None
+        for later in self.process.later[step.id]:
+            for entries, sure in self.tried(later, match):
+                if sure and not (first and first.position < entries[0].position):
+                    first = entries[0]
+        return first
 
-    def _excused(self, key: Match) -> dict[str, Excuse]:
-        if key not in self._excuses:
-            excuses = self._excuses[key] = {}
-            for id in self.process.order:
-                step = self.process.steps[id]
-                if step.mandatory or any(self.process.steps[later].mandatory for later in self.process.later[id]):
-                    done = self.find((id, "done"), _as(key, "nothing") if step.per else key)
-                    excuses[id] = None if any_sure(done) else self._excuse(step, key, excuses)
-        return self._excuses[key]
+    def _excused(self, step: Step, key: Match) -> Excuse:
+        """A step's excuse can rest on those of the steps before it, which are found first."""
+        excuses, strict = self._excuses.setdefault(key, {}), _as(key, "nothing")
+        waiting = [step]
+        while waiting:
+            each = waiting[-1]
+            if each.id not in excuses:
+                if any_sure(self.done(each.id, strict if each.per else key)):
+                    excuses[each.id] = None
+                elif earlier := [self.process.steps[id] for id in each.follows if id not in excuses]:
+                    waiting += earlier
+                    continue
+                else:
+                    excuses[each.id] = self._excuse(each, key, excuses)
+            waiting.pop()
+        return excuses[step.id]
 
     def _excuse(self, step: Step, key: Match, excuses: dict[str, Excuse]) -> Excuse:
         history = self.history
-        tried = self.find((step.id, "tried"), key)
+        tried = self.tried(step.id, key)
         doubt = None
         if tried and not self._first_follower(step, key):
-            if any_sure(tried) and not self.find((step.id, "done"), _as(key, "nothing")):
+            if any_sure(tried) and not self.done(step.id, _as(key, "nothing")):
                 return "it was tried and failed, and the run stopped there"
             doubt = Gap("unknown", f"{step.id} {UNMATCHED.reason}")
-        refuted = step.when and history.evaluate(step.when, step, None, key).truth is False
+        refuted = step.when and history.evaluate(step.when, step, None, key) is False
         if refuted and history.applies(step, None, key) is False:
             return None  # it was not called for, so it holds nothing back
         for precondition in step.preconditions:
-            truth = history.evaluate(precondition, step, None, key).truth
+            truth = history.evaluate(precondition, step, None, key)
             if truth is False or (isinstance(truth, Gap) and truth.kind == "absent"):
                 return f"its precondition `{precondition.source}` did not hold"
             if isinstance(truth, Gap) and truth.kind == "unknown":
@@ -145,20 +173,26 @@ class Completeness:
 
         An agent that was given the run there and took none of the template's steps is the likeliest to owe this one.
         """
-        history = self.history
-        others = {e for e in carriers(history) for field, label, _ in key if 0 <= history.label(e, field) != label}
-        entries = [entry for entry in history.entries if entry not in others]
-        window = [entry for entry in entries if not follower or entry.position < follower.position]
-        earlier = self.process.earlier[step.id]
-        last = next((entry for entry in reversed(window) if earlier.intersection(entry.steps)), None)
-        around = {entry.call.agent for entry in (last, follower) if entry}
-        arrivals = [
-            entry.call.name
-            for entry in window[window.index(last) if last else 0 :]
-            if entry.call.kind in (Kind.AGENT, Kind.HANDOFF) and entry.call.name and entry.call.name not in around
-        ]
-        acting = [entry.call.agent for entry in entries if entry.steps and entry.call.kind is Kind.STEP]
-        if idle := [agent for agent in dict.fromkeys(arrivals) if agent not in acting]:
+        history, entries = self.history, self.history.entries
+        if key:
+            label_of = history.contents.label
+            others = {e for e in carriers(history) for field, label, _ in key if 0 <= label_of(e, field) != label}
+            entries = [entry for entry in entries if entry not in others]
+        earlier, last, arrivals = self.process.earlier[step.id], None, []
+        for entry in reversed(entries[: count_before(entries, follower.position)] if follower else entries):
+            if not earlier.isdisjoint(entry.steps):
+                last = entry
+                break
+            if entry.call.kind in _ARRIVALS and entry.call.name:
+                arrivals.append(entry.call.name)
+        if arrivals:
+            around = {entry.call.agent for entry in (last, follower) if entry}
+            arrivals = [agent for agent in reversed(arrivals) if agent not in around]
+        if follower and not arrivals:
+            return follower.call.agent
+        acting = [entry.call.agent for entry in entries if entry.steps and entry.call.kind is STEP]
+        busy = set(acting)
+        if idle := [agent for agent in dict.fromkeys(arrivals) if agent not in busy]:
             return idle[0] if last and set(step.follows).intersection(last.steps) else idle[-1]
         if arrivals and last:
             return arrivals[-1]

@@ -6,16 +6,18 @@ so two runs of one shape whose probes agree have the same grade.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 import orjson
 
 from truepath.wire import CUT, MASKED
 
+Subject = TypeVar("Subject")
 Outcome = TypeVar("Outcome", bound=Hashable)
 Texts = Sequence[str]
 Labels = dict[Hashable, int]
-Probe = Callable[[Texts, Texts, Labels], Outcome]  # arguments, results, and the values met so far
+Probe = Callable[[Subject, Texts, Texts, Labels], Outcome]  # what to read; arguments, results, the values met so far
 Keys = tuple[str | int, ...]
 
 MARK = "[truepath:"  # how both marks begin: one search clears most texts
@@ -47,6 +49,10 @@ def parse(text: str) -> Any:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
         return text or NOT_CAPTURED
+
+
+# Several rules read one call in turn. They share the value, so nothing may change it.
+parsed = lru_cache(maxsize=32)(parse)
 
 
 def mark_in(value: Any) -> Gap | None:
@@ -104,7 +110,7 @@ def field_value(field: str, arguments: str, result: str | None) -> Any:
     for text in (arguments, result):
         if text is None:
             break
-        whole = parse(text)
+        whole = parsed(text)
         value = descend(whole, (field,))
         if "." in field and isinstance(value, Gap):
             value = descend(whole, tuple(field.split(".")))
@@ -113,30 +119,10 @@ def field_value(field: str, arguments: str, result: str | None) -> Any:
     return ABSENT
 
 
-def field_probe(field: str, slot: int, has_result: bool) -> Probe[int]:
-    """Labels a call's field, so that rules can compare and index values without seeing them."""
-
-    def probe(arguments: Texts, results: Texts, labels: Labels) -> int:
-        whole = parse(arguments[slot])
-        value = whole.get(field) if type(whole) is dict else None
-        if (type(value) is str and MARK not in value) or type(value) is int:  # nearly always, and twice as fast
-            return labels.setdefault(value, len(labels))
-        value = field_value(field, arguments[slot], results[slot] if has_result else None)
-        if isinstance(value, Gap):
-            return NO_VALUE if value is ABSENT else HIDDEN_VALUE
-        return labels.setdefault(comparable(value), len(labels))
-
-    return probe
-
-
-def text_probe(slot: int) -> Probe[int]:
-    """Labels the whole text of a note, such as the version of a read."""
-
-    def probe(arguments: Texts, results: Texts, labels: Labels) -> int:
-        text = arguments[slot]
-        return labels.setdefault(text, len(labels)) if text and not mark_in(text) else HIDDEN_VALUE
-
-    return probe
+def field_label(value: Any, labels: Labels) -> int:
+    if isinstance(value, Gap):
+        return NO_VALUE if value is ABSENT else HIDDEN_VALUE
+    return labels.setdefault(comparable(value), len(labels))
 
 
 def show(value: Any, limit: int = 80) -> str:

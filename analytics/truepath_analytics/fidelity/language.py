@@ -14,7 +14,7 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_strings
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from truepath_analytics.fidelity.syntax import ARITHMETIC, Path, rewrite
+from truepath_analytics.fidelity.syntax import ARITHMETIC, Comparison, Path, rewrite
 
 _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.mod)
 
@@ -27,14 +27,14 @@ def suggest(name: str, known: Collection[str]) -> str:
     return f"; expected one of: {', '.join(sorted(known))}" if 0 < len(known) <= 20 else ""
 
 
-def compile_expression(source: str, roots: Collection[str]) -> tuple[cel.Expression, list[Path]]:
+def compile_expression(source: str, roots: Collection[str]) -> tuple[cel.Expression, list[Path], list[Comparison]]:
     """A program over the paths that the source reads. Raises ValueError with the cause."""
     environment = _environment(frozenset())
     try:
         parsed = environment.compile(source, disable_check=True)
     except RuntimeError as error:
         raise ValueError(_problems(error)[0]) from None
-    program, paths = rewrite(parsed.serialize(), roots)
+    program, paths, comparisons = rewrite(parsed.serialize(), roots)
     try:
         kind = _environment(frozenset(path.root for path in paths)).compile(source).return_type()
         if kind not in (cel.Type.BOOL, cel.Type.DYN):
@@ -53,7 +53,11 @@ def compile_expression(source: str, roots: Collection[str]) -> tuple[cel.Express
             # The checker keeps whole numbers and decimals apart; the program does not.
             if "double" not in problem or not re.search(r"'\((?:(?:bool|int|uint|double|dyn)(?:, )?)+\)'", problem):
                 raise ValueError(problem) from None
-    return environment.deserialize(program), paths
+    return environment.deserialize(program), paths, comparisons
+
+
+def compile_part(serialised: bytes) -> cel.Expression:
+    return _environment(frozenset()).deserialize(serialised)
 
 
 def _problems(error: RuntimeError) -> list[str]:

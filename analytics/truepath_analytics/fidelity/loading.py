@@ -14,11 +14,12 @@ from truepath_analytics.fidelity import rules
 from truepath_analytics.fidelity.completeness import Missing
 from truepath_analytics.fidelity.content import show
 from truepath_analytics.fidelity.document import MAX_BYTES, Document, Place
-from truepath_analytics.fidelity.expression import RUN, Expression
+from truepath_analytics.fidelity.expression import Expression
 from truepath_analytics.fidelity.language import suggest
 from truepath_analytics.fidelity.python_rules import available
 from truepath_analytics.fidelity.results import DIMENSIONS
 from truepath_analytics.fidelity.schemas import Schema
+from truepath_analytics.fidelity.sources import RUN
 from truepath_analytics.fidelity.spec import FileSpec, StepSpec, TemplateSpec, Weighted, json_schema
 from truepath_analytics.fidelity.state import Consistent, Contract
 from truepath_analytics.fidelity.steps import Process, Step

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from truepath_analytics.fidelity.content import Keys
-from truepath_analytics.fidelity.expression import RUN, Expression, parts_read
+from truepath_analytics.fidelity.expression import Expression
 from truepath_analytics.fidelity.rules import Arguments, Condition, Python
+from truepath_analytics.fidelity.sources import RUN, parts_read
 from truepath_analytics.fidelity.state import Consistent, Contract
 from truepath_analytics.fidelity.steps import Step, fits
 from truepath_analytics.fidelity.syntax import Use
@@ -48,9 +49,10 @@ def fields_read(template: Template, kind: Kind, name: str) -> Fields:
     for step, expression in expressions(template):
         # A `when` is also tested against the calls that must follow its step.
         own = {step.id, *(s.id for s in template.steps if expression is step.when and step.id in s.follows)}
-        for path in expression.paths:
+        for source in expression.sources:
+            path = source.path
             if path.root in steps if path.root in expression.steps else path.root != RUN and own.intersection(steps):
-                keys, use = expression.keys(path), path.use
+                keys, use = source.keys, path.use
                 if keys == ("calls",):
                     keys, use = (
                         (),

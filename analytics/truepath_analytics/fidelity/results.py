@@ -1,7 +1,7 @@
 """What scoring gives back."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -85,6 +85,13 @@ class Grade:
 _grades: WeakValueDictionary[Hashable, Grade] = WeakValueDictionary()
 
 
+def shared(grade: Grade) -> Grade:
+    """The one object for all grades like this."""
+    dimensions = tuple(grade.dimensions.values())
+    key = (grade.fidelity, grade.verdict, dimensions, grade.kept, grade.unknown, grade.broken, grade.kinds)
+    return _grades.setdefault(key, grade)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Score:
     fidelity: float | None
@@ -98,14 +105,4 @@ class Score:
     prevented: tuple[Prevented, ...]
     first_wrong_step: str | None  # the step of the first violation that counts, or its rule if it has no step
     first_wrong_call: int | None  # where in `Run.calls` that was; None if the run just ended too soon
-
-    @property
-    def grade(self) -> Grade:
-        kept = tuple(rule for rule, status in self.statuses.items() if status == "kept")
-        unknown = tuple(each.rule for each in self.unknown)
-        broken = tuple(Broken(each.rule, each.agent, each.loss) for each in self.violations)
-        kinds = tuple(each.severity if each.cause == "agent" else each.cause for each in self.violations)
-        key = (self.fidelity, self.verdict, tuple(self.dimensions.values()), kept, unknown, broken, kinds)
-        return _grades.setdefault(
-            key, Grade(self.fidelity, self.verdict, self.dimensions, kept, unknown, broken, kinds)
-        )
+    grade: Grade = field(repr=False)

@@ -1,29 +1,43 @@
 """The rules that one call can keep or break."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
 
+from truepath_analytics.fidelity.calls import FEW, UNMATCHED
 from truepath_analytics.fidelity.content import ABSENT, Gap, show
+from truepath_analytics.fidelity.entries import Entry, count_before
 from truepath_analytics.fidelity.expression import Expression
-from truepath_analytics.fidelity.history import UNMATCHED, History, holds
+from truepath_analytics.fidelity.history import History, holds
 from truepath_analytics.fidelity.python_rules import PythonRule
 from truepath_analytics.fidelity.results import Dimension, Severity
 from truepath_analytics.fidelity.schemas import Schema
-from truepath_analytics.fidelity.shelves import Entry, count_before
+from truepath_analytics.fidelity.shelves import Match
 from truepath_analytics.fidelity.steps import Step, fits
 from truepath_analytics.runs.model import Call, Kind, precedes
 
 
-@dataclass(frozen=True, slots=True)
-class Breach:
+class Account(NamedTuple):
     message: str
-    values: Mapping[str, object] = field(default_factory=dict)
+    values: Mapping[str, object] = {}
     rests_on: Sequence[Entry] = ()  # the earlier calls whose content made it so
 
 
+class Breach:
+    """A broken rule. Most are only counted, so the words wait until they are asked for, of an unchanged history."""
+
+    __slots__ = ("_about", "_explain")
+
+    def __init__(self, explain: Callable[..., Account], *about: object) -> None:
+        self._explain, self._about = explain, about
+
+    def account(self) -> Account:
+        return self._explain(*self._about)
+
+
 Finding = Literal[True] | Breach | Gap | None  # kept, broken, unknown, or not applicable
+Check = Callable[[History, Entry], Finding]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,19 +64,20 @@ class CallRule(Rule):
     def check(self, history: History, entry: Entry) -> Finding:
         if self.owner.when is None:
             return self.test(history, entry)
-        applies = self.applies(history, entry)
-        return (
-            self.test(history, entry) if applies is True else provided(applies, applies and self.test(history, entry))
-        )
+        if not (applies := self.applies(history, entry)):
+            return None
+        return self.test(history, entry) if applies is True else provided(applies, self.test(history, entry))
+
+    def checker(self) -> Check:
+        """The same as `check`, and quicker for a step with no `when`."""
+        return self.check if self.owner.when else self.test
 
     def test(self, history: History, entry: Entry) -> Finding:
         raise NotImplementedError
 
 
-def provided(applies: bool | Gap, finding: Finding | Literal[False]) -> Finding:
-    """A finding under a `when`. A rule that was kept is kept whether or not it applied."""
-    if applies is False or finding is False:
-        return None
+def provided(applies: bool | Gap, finding: Finding) -> Finding:
+    """A finding under a `when` that holds, or may. A rule that was kept is kept whether or not it applied."""
     return applies if isinstance(applies, Gap) and isinstance(finding, Breach) else finding
 
 
@@ -81,7 +96,7 @@ def named(step: Step) -> str:
 
 
 def field_values(history: History, entry: Entry, fields: Sequence[str]) -> dict[str, object]:
-    return {name: value for name in fields if not isinstance(value := history.value(entry, name), Gap)}
+    return {name: value for name in fields if not isinstance(value := history.contents.value(entry, name), Gap)}
 
 
 def for_values(values: Mapping[str, object]) -> str:
@@ -95,33 +110,33 @@ class Order(CallRule):
     dimension: ClassVar[Dimension] = "order"
 
     def test(self, history: History, entry: Entry) -> Finding:
-        if self.after.when is None:
-            return self._follows(history, entry)
-        key = history.like(entry, self.after.per, "anything")
-        applies = holds(history.evaluate(self.after.when, self.owner, entry, key, as_named=True).truth)
-        return provided(applies, applies and self._follows(history, entry))
-
-    def _follows(self, history: History, entry: Entry) -> Finding:
-        match = history.predecessor_match(self.owner, self.after.id, entry)
-        found = history.before(self.after.id, entry, match)
-        if found.entry:
+        after = self.after
+        applies: bool | Gap = True
+        if after.when:
+            key = history.like(entry, after.per, "anything") if after.when.steps else ()
+            if not (applies := holds(history.evaluate(after.when, self.owner, entry, key, True))):
+                return None
+        match = history.predecessor_match(self.owner, after.id, entry)
+        found, doubt = history.before(after.id, entry, match)
+        if found:
             return True
-        if found.doubt:
-            return Gap("unknown", f"{self.after.id} {found.doubt.reason}")
-        if doubt := history.outstanding(entry):
-            return doubt
+        if doubt:
+            return Gap("unknown", f"{after.id} {doubt.reason}")
+        return history.outstanding(entry) or provided(applies, Breach(self._explain, history, entry, match))
+
+    def _explain(self, history: History, entry: Entry, match: Match) -> Account:
         values = field_values(history, entry, [name for name, _, _ in match])
         for name in self.owner.follows[self.after.id]:
-            if history.value(entry, name) is ABSENT:
-                return Breach(f"{deed(entry)} with no {name}, so no {named(self.after)} can be matched to it", values)
+            if history.contents.value(entry, name) is ABSENT:
+                return Account(f"{deed(entry)} with no {name}, so no {named(self.after)} can be matched to it", values)
         wanted = named(self.after) + for_values(values)
-        if done := history.shelves.find((self.after.id, "done"), match):
+        if done := history.done.find(self.after.id, match):
             other = done[0][0][0].call
             how = "before" if precedes(entry.call, other) else "without waiting for the end of"
-            return Breach(f"{deed(entry)} {how} {wanted}, which must come first", values)
-        if history.shelves.find((self.after.id, "tried"), match):
-            return Breach(f"{deed(entry)} although {wanted} had failed; it must succeed first", values)
-        return Breach(f"{deed(entry)} with no {wanted} before it", values)
+            return Account(f"{deed(entry)} {how} {wanted}, which must come first", values)
+        if history.tried.find(self.after.id, match):
+            return Account(f"{deed(entry)} although {wanted} had failed; it must succeed first", values)
+        return Account(f"{deed(entry)} with no {wanted} before it", values)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -133,15 +148,20 @@ class Repeat(CallRule):
     def test(self, history: History, entry: Entry) -> Finding:
         if not entry.call.ok:
             return True
-        found = history.shelves.find((self.owner.id, "done"), history.like(entry, self.owner.per, "others"))
-        counts = [(count_before(entries, entry.position), sure) for entries, sure in found]
-        if sum(count for count, _ in counts) < self.limit:
+        earlier = perhaps = 0
+        for entries, sure in history.done.find(self.owner.id, history.like(entry, self.owner.per, "others")):
+            count = len(entries) - 1 if entries[-1] is entry else count_before(entries, entry.position)
+            earlier += count if sure else 0
+            perhaps += count
+        if perhaps < self.limit:
             return True
-        earlier = sum(count for count, sure in counts if sure)
         if earlier < self.limit:
             return Gap("unknown", f"{self.owner.id} {UNMATCHED.reason}")
+        return Breach(self._explain, history, entry, earlier)
+
+    def _explain(self, history: History, entry: Entry, earlier: int) -> Account:
         values = field_values(history, entry, self.owner.per)
-        return Breach(f"{deed(entry)}{for_values(values)} {earlier + 1} times; the limit is {self.limit}", values)
+        return Account(f"{deed(entry)}{for_values(values)} {earlier + 1} times; the limit is {self.limit}", values)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -150,7 +170,7 @@ class Forbidden(CallRule):
 
     def test(self, history: History, entry: Entry) -> Finding:
         when = self.owner.when
-        return Breach(f"{deed(entry)}, which is forbidden" + (f" when `{when.source}`" if when else ""))
+        return Breach(Account, f"{deed(entry)}, which is forbidden" + (f" when `{when.source}`" if when else ""))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -160,21 +180,29 @@ class Condition(CallRule):
     noun: ClassVar[str]
 
     def test(self, history: History, entry: Entry) -> Finding:
-        truth, readers, bound = history.evaluate(self.expression, self.owner, entry)
+        truth = history.evaluate(self.expression, self.owner, entry)
         if truth is True or (isinstance(truth, Gap) and truth.kind == "unknown"):
             return truth
         if self.expression.steps and (doubt := history.outstanding(entry)):
             return doubt
-        values = self.expression.values(readers, history.arguments, history.results)
+        return Breach(self._explain, history, entry, truth)
+
+    def _explain(self, history: History, entry: Entry, truth: bool | Gap) -> Account:
+        readers = history.readers(self.expression, self.owner, entry, (), False, True)
+        values = self.expression.values(readers, history.contents.arguments, history.contents.results)
+        bound: list[Entry] = []
+        for each, (reads, subject) in zip(self.expression.sources, readers, strict=True):
+            if reads and each.step:
+                bound += subject if each.is_calls else [subject]
         source = self.expression.source
         what = f"`{source}`" if len(source) <= 160 else self.id.split(":", 2)[-1]
         if isinstance(truth, Gap):
             message = f"{deed(entry)} but {truth.reason}, and its {self.noun} {what} needs it"
-            return Breach(message, values, bound if truth.kind == "absent" else ())
+            return Account(message, values, bound if truth.kind == "absent" else ())
         # A list of calls is too long to quote; it is among the violation's values.
         quoted = {path: value for path, value in values.items() if not (path.endswith(".calls") and value)}
         read = ", ".join(f"{path} was {show(value, 200 // len(quoted) + 40)}" for path, value in quoted.items())
-        return Breach(f"{deed(entry)} but its {self.noun} {what} was false" + (read and f": {read}"), values, bound)
+        return Account(f"{deed(entry)} but its {self.noun} {what} was false" + (read and f": {read}"), values, bound)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -191,15 +219,19 @@ class Postcondition(Condition):
         return super().test(history, entry) if entry.call.ok else None
 
 
+def invalid(schema: Schema, history: History, entry: Entry, what: str) -> Account:
+    fault, values = schema.fault(history.contents.arguments[entry.slot])
+    return Account(f"{what}: {fault}", values)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Arguments(CallRule):
     schema: Schema
 
     def test(self, history: History, entry: Entry) -> Finding:
-        valid = history.ask(self.schema.probe(entry.slot))
+        valid = history.contents.ask(self.schema.probe, entry.slot)
         if valid is False:
-            fault, values = self.schema.fault(history.arguments[entry.slot])
-            return Breach(f"{deed(entry)} with invalid arguments: {fault}", values)
+            return Breach(invalid, self.schema, history, entry, f"{deed(entry)} with invalid arguments")
         return valid is True or Gap("unknown", f"an argument of {entry.call.name} {valid.reason}")
 
 
@@ -209,7 +241,9 @@ class Agent(CallRule):
         agent, allowed = entry.call.agent, self.owner.agents
         if not agent:
             return Gap("unknown", f"the span of {entry.call.name} names no agent")
-        return fits(agent, allowed) or Breach(f"{deed(entry)}, which only {' or '.join(allowed)} may", {"agent": agent})
+        if agent in allowed or fits(agent, allowed):
+            return True
+        return Breach(Account, f"{deed(entry)}, which only {' or '.join(allowed)} may", {"agent": agent})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -223,10 +257,9 @@ class Recovery(CallRule):
         if entry.call.ok:
             return None
         per, doubt = self.owner.per, history.outstanding(None) or history.unseen(self.handler.id)
-        found = history.shelves.find((self.owner.id, "done"), history.like(entry, per, "others"))
-        found += history.shelves.find((self.handler.id, "done"), history.like(entry, per, "anything"))
-        for entries, sure in found:
-            for later in reversed(entries):
+        retries = history.done.find(self.owner.id, history.like(entry, per, "others"))
+        for entries, sure in (*retries, *history.done.find(self.handler.id, history.like(entry, per, "anything"))):
+            for later in reversed(history.timeline(entries).last_to_begin if len(entries) > FEW else entries):
                 order = precedes(entry.call, later.call)
                 if order and sure:
                     return True
@@ -235,8 +268,11 @@ class Recovery(CallRule):
                     break
                 if later.position < entry.position:
                     break
-        values = field_values(history, entry, per)
-        return doubt or Breach(
+        return doubt or Breach(self._explain, history, entry)
+
+    def _explain(self, history: History, entry: Entry) -> Account:
+        values = field_values(history, entry, self.owner.per)
+        return Account(
             f"{deed(entry)}{for_values(values)}, it failed, and neither a successful retry"
             f" nor {named(self.handler)} followed",
             values,
@@ -264,6 +300,7 @@ class Judged(CallRule):
         if judgement.rating is None:
             return Gap("unknown", f"the evaluator model gave no rating: {judgement.reason}")
         return judgement.rating >= self.pass_mark or Breach(
+            Account,
             f"{deed(entry)}, and the evaluator model rated that {judgement.rating} of 5, below the pass mark of"
             f" {self.pass_mark} (model-labelled): {judgement.reason}",
             {"rating": judgement.rating, "model": judgement.model},
@@ -285,5 +322,7 @@ class Python(CallRule):
         if answer is True:
             return True
         if answer is False or isinstance(answer, str):
-            return Breach(f"{deed(entry)} and broke the Python rule {name}" + (f": {answer}" if answer else ""))
+            return Breach(
+                Account, f"{deed(entry)} and broke the Python rule {name}" + (f": {answer}" if answer else "")
+            )
         return Gap("unknown", f"the Python rule {name} returned {answer!r}")

@@ -14,10 +14,10 @@ from truepath_analytics.fidelity.content import (
     WAS_CUT,
     Gap,
     Labels,
-    Probe,
     Texts,
     is_cut,
     mark_in,
+    parsed,
 )
 from truepath_analytics.fidelity.language import suggest
 
@@ -47,25 +47,21 @@ class Schema:
             raise ValueError(f"not a valid JSON Schema: {error.message}") from None
         _check_keywords(schema)
 
-    def probe(self, slot: int) -> Probe[bool | Gap]:
-        is_valid = self._validator.is_valid
-
-        def probe(arguments: Texts, results: Texts, labels: Labels) -> bool | Gap:
-            text = arguments[slot]
+    def probe(self, slot: int, arguments: Texts, results: Texts, labels: Labels) -> bool | Gap:
+        text, is_valid = arguments[slot], self._validator.is_valid
+        if type(value := parsed(text)) is not dict:
             try:
                 value = orjson.loads(text)
             except orjson.JSONDecodeError as error:
                 ends_early = text.startswith(("{", "[")) and error.pos >= len(text)
                 return NOT_CAPTURED if not text else mark_in(text) or (WAS_CUT if ends_early else False)
-            if MARK not in text or not (gap := mark_in(text)):
-                return is_valid(value) or mark_in(value) or False
-            if mark_in(value) is TOO_DEEP:
-                return TOO_DEEP
-            if self._certain_error(value):
-                return False
-            return (is_valid(value) and not self._looks_at_hidden(value)) or gap
-
-        return probe
+        if MARK not in text or not (gap := mark_in(text)):
+            return is_valid(value) or mark_in(value) or False
+        if mark_in(value) is TOO_DEEP:
+            return TOO_DEEP
+        if self._certain_error(value):
+            return False
+        return (is_valid(value) and not self._looks_at_hidden(value)) or gap
 
     def fault(self, text: str) -> tuple[str, dict[str, object]]:
         """What is wrong with an invalid text, and the value at fault by its place."""

@@ -1,105 +1,123 @@
 """Calls filed by step and by the values of their fields, so that finding a match never means reading the whole run."""
 
-from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from bisect import insort
+from collections.abc import Hashable, Sequence
 from itertools import product
-from operator import attrgetter
 from typing import Literal
 
 from truepath_analytics.fidelity.content import HIDDEN_VALUE, NO_VALUE
-from truepath_analytics.runs.model import Call
+from truepath_analytics.fidelity.entries import Contents, Entry, count_before, position_of
 
 _SOME_VALUE = -3
-position_of = attrgetter("position")
-
-
-@dataclass(slots=True, eq=False)
-class Entry:
-    """A call in a history."""
-
-    call: Call
-    position: int
-    slot: int  # where its texts are
-    steps: tuple[str, ...]  # the template steps that it matches
-    labels: dict[str, int] = field(default_factory=dict)
-    filed: list[list["Entry"]] = field(default_factory=list)
-
 
 # What a call that lacks the field matches: `nothing`, `anything`, or only `others` that lack it.
 Lacking = Literal["nothing", "anything", "others"]
 Match = tuple[tuple[str, int, Lacking], ...]  # a field, the label wanted, and the above
-Found = list[tuple[Sequence[Entry], bool]]  # calls in order, and whether they are sure to match
+Found = Sequence[tuple[Sequence[Entry], bool]]  # calls in order, and whether they are sure to match
+
+_Fields = str | tuple[str, ...]
+_Index = dict[int | tuple[int, ...], list[Entry]]  # by the label of one field, or the labels of several
 
 
 class Shelves:
-    def __init__(self, label: Callable[[Entry, str], int]) -> None:
-        self._label = label
-        self._all: dict[Hashable, list[Entry]] = {}
-        self._indexes: dict[Hashable, dict[tuple[str, ...], dict[tuple[int, ...], list[Entry]]]] = {}
+    """Each shelf has its calls in order. An index of it is made when a rule first matches on those fields."""
 
-    def all(self, shelf: Hashable) -> Sequence[Entry]:
-        return self._all.get(shelf, ())
+    __slots__ = ("_contents", "_indexes", "all")
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self.all: dict[Hashable, list[Entry]] = {}
+        self._indexes: dict[Hashable, dict[_Fields, _Index]] = {}
+
+    def on(self, shelf: Hashable) -> Sequence[Entry]:
+        return self.all.get(shelf, ())
 
     def add(self, shelf: Hashable, entry: Entry) -> None:
-        _file(self._all.setdefault(shelf, []), entry)
+        if not (entries := self.all.get(shelf)):
+            self.all[shelf] = [entry]
+        elif entries[-1].position < entry.position:
+            entries.append(entry)
+        else:
+            insort(entries, entry, key=position_of)
         if shelf in self._indexes:
             for fields, index in self._indexes[shelf].items():
                 self._index(index, fields, entry)
 
-    def remove(self, entry: Entry) -> None:
-        for entries in entry.filed:
-            del entries[count_before(entries, entry.position)]
-        entry.filed.clear()
+    def remove(self, shelf: Hashable, entry: Entry) -> None:
+        """Takes a call off the shelf, if it is there. Its labels must be those that it was filed by."""
+        entries = self.all.get(shelf, [])
+        if (at := count_before(entries, entry.position)) == len(entries) or entries[at] is not entry:
+            return
+        del entries[at]
+        for fields, index in self._indexes.get(shelf, {}).items():
+            for key in self._keys(fields, entry):
+                del index[key][count_before(index[key], entry.position)]
 
     def find(self, shelf: Hashable, match: Match) -> Found:
-        entries = self._all.get(shelf)
-        if not entries:
-            return []
+        if not (entries := self.all.get(shelf)):
+            return ()
         if not match:
-            return [(entries, True)]
-        fields, choices = [], []
-        for name, label, lacking in match:
-            if label == NO_VALUE and lacking == "anything":
-                continue
-            if label == NO_VALUE:
-                wanted = [(NO_VALUE, True)] if lacking == "others" else []
-            else:
-                wanted = [(_SOME_VALUE, False)] if label == HIDDEN_VALUE else [(label, True), (HIDDEN_VALUE, False)]
-                if lacking == "anything":
-                    wanted.append((NO_VALUE, True))
-                elif lacking == "others" and label == HIDDEN_VALUE:  # What was not captured may lack it too.
-                    wanted.append((NO_VALUE, False))
-            fields.append(name)
-            choices.append(wanted)
-        indexes = self._indexes.setdefault(shelf, {})
-        if (index := indexes.get(tuple(fields))) is None:
-            index = indexes[tuple(fields)] = {}
-            for entry in entries:
-                self._index(index, fields, entry)
+            return ((entries, True),)
+        if len(match) == 1:
+            field, label, lacking = match[0]
+            try:
+                index = self._indexes[shelf][field]
+            except KeyError:
+                index = self._new_index(shelf, field)
+            if label >= 0 and not index.get(HIDDEN_VALUE):  # nearly always, and three times as fast
+                same, without = index.get(label), lacking == "anything" and index.get(NO_VALUE)
+                if same:
+                    return ((same, True), (without, True)) if without else ((same, True),)
+                return ((without, True),) if without else ()
+        match = tuple([part for part in match if part[1] != NO_VALUE or part[2] != "anything"])
+        if not match:
+            return ((entries, True),)
+        fields = match[0][0] if len(match) == 1 else tuple([field for field, _, _ in match])
+        index = self._indexes.get(shelf, {}).get(fields) or self._new_index(shelf, fields)
+        choices = [_choices(label, lacking) for _, label, lacking in match]
         if len(choices) == 1:
-            return [(found, sure) for label, sure in choices[0] if (found := index.get((label,)))]
+            return [(found, sure) for label, sure in choices[0].items() if (found := index.get(label))]
         return [
-            (found, all(sure for _, sure in choice))
-            for choice in product(*choices)
-            if (found := index.get(tuple(label for label, _ in choice)))
+            (found, all(map(dict.get, choices, labels))) for labels in product(*choices) if (found := index.get(labels))
         ]
 
-    def _index(self, index: dict[tuple[int, ...], list[Entry]], fields: Sequence[str], entry: Entry) -> None:
-        labels = [self._label(entry, name) for name in fields]
-        for key in product(*[(label,) if label == NO_VALUE else (label, _SOME_VALUE) for label in labels]):
-            _file(index.setdefault(key, []), entry)
+    def _new_index(self, shelf: Hashable, fields: _Fields) -> _Index:
+        index: _Index = {}
+        for entry in self.all[shelf]:
+            self._index(index, fields, entry)
+        self._indexes.setdefault(shelf, {})[fields] = index
+        return index
+
+    def _index(self, index: _Index, fields: _Fields, entry: Entry) -> None:
+        for key in self._keys(fields, entry):
+            if not (entries := index.get(key)):
+                index[key] = [entry]
+            elif entries[-1].position < entry.position:
+                entries.append(entry)
+            else:
+                insort(entries, entry, key=position_of)
+
+    def _keys(self, fields: _Fields, entry: Entry) -> Sequence[int | tuple[int, ...]]:
+        if isinstance(fields, str):
+            label = self._contents.label(entry, fields)
+            return (label,) if label == NO_VALUE else (label, _SOME_VALUE)
+        return list(product(*[self._keys(field, entry) for field in fields]))  # type: ignore[arg-type]
 
 
-def count_before(entries: Sequence[Entry], position: int) -> int:
-    if not entries or entries[-1].position < position:
-        return len(entries)
-    return bisect_left(entries, position, key=position_of)
+def _choices(label: int, lacking: Lacking) -> dict[int, bool]:
+    """The labels that match this one, and whether each is sure to."""
+    if label == NO_VALUE:
+        return {NO_VALUE: True} if lacking == "others" else {}
+    choices = {_SOME_VALUE: False} if label == HIDDEN_VALUE else {label: True, HIDDEN_VALUE: False}
+    if lacking == "anything":
+        choices[NO_VALUE] = True
+    elif lacking == "others" and label == HIDDEN_VALUE:  # What was not captured may lack it too.
+        choices[NO_VALUE] = False
+    return choices
 
 
-def _file(entries: list[Entry], entry: Entry) -> None:
-    if entries and entries[-1].position > entry.position:
-        insort(entries, entry, key=position_of)
-    else:
-        entries.append(entry)
-    entry.filed.append(entries)
+def any_sure(found: Found) -> bool:
+    for _, sure in found:  # noqa: SIM110 - four times as fast as `any` on so few
+        if sure:
+            return True
+    return False

@@ -1,13 +1,16 @@
 """A template's steps: which calls they match, and how they depend on each other."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from graphlib import TopologicalSorter
 
 from truepath_analytics.fidelity.expression import Expression
+from truepath_analytics.fidelity.shelves import Lacking
 from truepath_analytics.runs.model import Kind
+
+Shared = tuple[tuple[str, Lacking], ...]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -22,6 +25,8 @@ class Step:
     per: tuple[str, ...]
     when: Expression | None
     preconditions: tuple[Expression, ...]
+    # What `Process.shared` has answered so far.
+    shares: dict[str, Shared] = field(default_factory=dict)
 
     def matches(self, kind: Kind, name: str) -> bool:
         if kind is Kind.MESSAGE:
@@ -51,6 +56,14 @@ class Process:
                 for other in (id,) if step.when.reads_own_call else step.when.steps:
                     self.watchers.setdefault(other, []).append(id)
         self.matching = lru_cache(maxsize=4096)(self._matching)
+
+    def shared(self, step: Step, other: str) -> Shared:
+        """The fields on which a call of `step` is matched with the calls of another step."""
+        same = step.follows.get(other, ())
+        per = [name for name in step.per if name not in same]
+        shared: list[tuple[str, Lacking]] = [(name, "nothing") for name in same]
+        step.shares[other] = () if self.steps[other].message else (*shared, *[(name, "anything") for name in per])
+        return step.shares[other]
 
     def _matching(self, kind: Kind, name: str) -> tuple[str, ...]:
         return tuple(id for id, step in self.steps.items() if step.matches(kind, name))

@@ -4,9 +4,10 @@ Each fixed path, such as `risk_check.result.score`, becomes a variable of its ow
 unbound, so CEL's own logic decides whether the expression needed it.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
 
@@ -17,7 +18,7 @@ from truepath_analytics.fidelity.content import Keys
 _MESSAGES = {
     "Parsed": "Expr expr 2",
     "Expr": "Constant const 3, Ident ident 4, Select select 5, Call call 6, List list 7, Struct struct 8, Loop loop 9",
-    "Constant": "int64 number 3, string text 6",
+    "Constant": "int64 number 3, double decimal 5, string text 6",
     "Ident": "string name 1",
     "Select": "Expr operand 1, string field 2, bool test_only 3",
     "Call": "Expr target 1, string function 2, Expr* args 3",
@@ -28,6 +29,7 @@ _MESSAGES = {
 }
 ARITHMETIC = {"_+_": "@add", "_-_": "@subtract", "_*_": "@multiply", "_/_": "@divide", "_%_": "@remainder"}
 _ACCUMULATOR = "@result"
+_COMPARISONS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_")
 
 
 def _parsed_class() -> Any:
@@ -75,20 +77,52 @@ class Path:
     mode: Literal["value", "has", "size"]
     use: Use = field(default_factory=Use)
     needed: bool = False  # the expression cannot be true without it
+    uses: int = 0
+    compared: int = 0  # how many of its uses are comparisons with a constant or another path
+    # If it is a list with just one use:
+    last: int | None = None  # only so many items from its end are looked at
+    quantifier: bytes = b""  # the use is this program, an `all` or `exists` that reads nothing but each item
 
     def __str__(self) -> str:
         text = self.root + "".join(f".{key}" if str(key).isidentifier() else f"[{key!r}]" for key in self.keys)
         return text if self.mode == "value" else f"{self.mode}({text})"
 
 
-def rewrite(serialised: bytes, roots: Collection[str]) -> tuple[bytes, list[Path]]:
-    """The expression over one variable for each path under those roots, and the paths."""
+class Comparison(NamedTuple):
+    """A path, by its place among the paths, against another or a constant."""
+
+    place: int
+    other: int | None
+    constant: Any
+
+
+def rewrite(serialised: bytes, roots: Collection[str]) -> tuple[bytes, list[Path], list[Comparison]]:
+    """The expression over one variable for each path under those roots, the paths, and how they are compared."""
     envelope = any_pb2.Any.FromString(serialised)
     parsed = _Parsed.FromString(envelope.value)
     rewriter = _Rewriter(roots)
     rewriter.consume(parsed.expr, {}, needed=True)
+    paths = list(rewriter.paths.values())
+
+    def packed(node: Any) -> bytes:
+        return any_pb2.Any(type_url=envelope.type_url, value=_Parsed(expr=node).SerializeToString()).SerializeToString()
+
+    places = {path.variable: place for place, path in enumerate(paths)}
+    comparisons: list[Comparison] = []
+    for node in _walk(parsed.expr):
+        if node.call.function in _COMPARISONS:
+            comparisons += _compared(node.call.args, paths, places)
+        elif (place := places.get(node.loop.range.ident.name)) is not None:
+            if paths[place].uses == 1 and _is_closed_quantifier(node.loop):
+                paths[place].quantifier = packed(node)
+        elif node.call.function == "slice" and node.call.target.call.function == "reverse":
+            place = places.get(node.call.target.call.target.ident.name)
+            if place is not None and paths[place].uses == 1 and len(node.call.args) == 2:
+                paths[place].last = _upper_bound(node.call.args[1])
+    # A path that is also used in another way must be remembered by its value anyway.
+    worthwhile = any(path.compared == path.uses for path in paths)
     envelope.value = parsed.SerializeToString()
-    return envelope.SerializeToString(), list(rewriter.paths.values())
+    return envelope.SerializeToString(), paths, comparisons if worthwhile else []
 
 
 Scope = Mapping[str, Use | None]  # the variables of enclosing macros
@@ -133,6 +167,8 @@ class _Rewriter:
             if inner.HasField("select") and (inner is node or not inner.select.test_only):
                 keys, inner = (inner.select.field, *keys), inner.select.operand
             elif inner.call.function == "_[_]" and (constant := inner.call.args[1].const.ListFields()):
+                if isinstance(constant[0][1], float):
+                    return None
                 keys, inner = (constant[0][1], *keys), inner.call.args[0]
             else:
                 return None
@@ -141,6 +177,7 @@ class _Rewriter:
             return None
         path = self.paths.setdefault((root, keys, mode), Path(f"@{len(self.paths)}", root, keys, mode))
         path.needed |= needed
+        path.uses += 1
         node.ClearField("select")
         node.ClearField("call")
         node.ident.name = path.variable
@@ -197,3 +234,48 @@ def _is_filter(loop: Any) -> bool:
         return False
     added = loop.step.call.args[1].call.args
     return len(added) == 2 and [element.ident.name for element in added[1].list.elements] == [loop.item]
+
+
+def _walk(node: Any) -> Iterator[Any]:
+    """A node and all the expressions inside it."""
+    if node.DESCRIPTOR.name == "Expr":
+        yield node
+    for described, value in node.ListFields():
+        if described.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from _walk(inner)
+
+
+def _compared(operands: Any, paths: list[Path], places: Mapping[str, int]) -> list[Comparison]:
+    left, right = operands
+    one, other = (left, right) if left.ident.name in places else (right, left)
+    place, other_place = places.get(one.ident.name), places.get(other.ident.name)
+    constant = other.const.ListFields()
+    if place is None or (other_place is None and not constant):
+        return []
+    for each in (place, other_place):
+        if each is not None:
+            paths[each].compared += 1
+    return [Comparison(place, other_place, constant[0][1] if constant else None)]
+
+
+def _is_closed_quantifier(loop: Any) -> bool:
+    if loop.total != _ACCUMULATOR or loop.step.call.function not in ("_&&_", "_||_"):
+        return False
+    return _free_names(loop.step) <= {loop.item, _ACCUMULATOR}
+
+
+def _free_names(node: Any) -> set[str]:
+    """The variables that a node takes from around it. A name that an inner loop binds and it also takes is one."""
+    nodes = list(_walk(node))
+    names = Counter(each.ident.name for each in nodes if each.HasField("ident"))
+    for loop in (each.loop for each in nodes if each.HasField("loop")):
+        if loop.total == _ACCUMULATOR and sum(each.loop.item == loop.item for each in nodes) == 1:
+            names[loop.item] -= sum(each.ident.name == loop.item for each in _walk(loop.step))
+    return set(+names)
+
+
+def _upper_bound(node: Any) -> int | None:
+    """Of a whole number, or of `math.least` with one."""
+    bounds = node.call.args if node.call.function == "math.@min" else [node]
+    return next((max(1, each.const.number) for each in bounds if each.const.HasField("number")), None)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from truepath_analytics.fidelity import Breach, Gap, History, Step
+from truepath_analytics.fidelity.entries import Entry
 from truepath_analytics.fidelity.results import Severity
 from truepath_analytics.fidelity.rules import (
     Agent,
@@ -17,7 +18,6 @@ from truepath_analytics.fidelity.rules import (
     for_values,
     named,
 )
-from truepath_analytics.fidelity.shelves import Entry
 
 _FIRST = "First "
 _ASK = "Tell the user, or ask a person to review it."
@@ -66,7 +66,7 @@ def objection(history: History, entry: Entry, rule: CallRule, finding: Breach | 
     if isinstance(finding, Gap):
         return Objection(rule.id, rule.severity, False, f"{rule.id} cannot be checked: {finding.reason}", advice)
     final = isinstance(rule, Forbidden | Repeat)
-    return Objection(rule.id, rule.severity, True, finding.message, advice, final)
+    return Objection(rule.id, rule.severity, True, finding.account().message, advice, final)
 
 
 def _advice(history: History, entry: Entry, rule: CallRule, *, decided: bool) -> Iterator[str]:
@@ -80,7 +80,7 @@ def _advice(history: History, entry: Entry, rule: CallRule, *, decided: bool) ->
     for step in wanted:
         # Its own missing predecessors come first, or the model would only be blocked there.
         earlier = [other for other in process.order if other in process.earlier[step] and not process.steps[other].when]
-        for other in (*(other for other in earlier if not history.before(other, entry, ()).entry), step):
+        for other in (*(other for other in earlier if not history.before(other, entry, ())[0]), step):
             yield _first(history, entry, rule.owner, process.steps[other])
     if wanted:
         return
@@ -99,7 +99,7 @@ def _advice(history: History, entry: Entry, rule: CallRule, *, decided: bool) ->
 
 
 def _done(history: History, entry: Entry, owner: Step, step: str) -> bool:
-    return bool(history.before(step, entry, history.predecessor_match(owner, step, entry)).entry)
+    return bool(history.before(step, entry, history.predecessor_match(owner, step, entry))[0])
 
 
 def _first(history: History, entry: Entry, owner: Step, step: Step) -> str:

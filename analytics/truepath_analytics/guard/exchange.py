@@ -1,15 +1,17 @@
 """Passes a ledger's knowledge to other processes, and takes in theirs."""
 
+from collections.abc import Mapping, Sequence
 from itertools import count
 
 from truepath.wire import CUT
 from truepath_analytics.fidelity import Gap
 from truepath_analytics.fidelity.content import ABSENT
-from truepath_analytics.fidelity.shelves import Entry, count_before, position_of
+from truepath_analytics.fidelity.entries import Entry, count_before, position_of
 from truepath_analytics.guard.briefs import Brief, Row, pack
-from truepath_analytics.guard.excerpts import excerpt, select
+from truepath_analytics.guard.excerpts import select
 from truepath_analytics.guard.knowledge import RUNNING
 from truepath_analytics.guard.ledger import Ledger
+from truepath_analytics.guard.packing import Packer
 from truepath_analytics.runs.model import Call, Kind
 
 NOBODY = ""
@@ -23,7 +25,7 @@ class Exchange:
     def __init__(self, ledger: Ledger) -> None:
         ledger.rename()
         self._heard: dict[tuple[str, int], Entry] = {}
-        self._rows: dict[Entry, Row] = {}
+        self._packer, self._head_bytes = Packer(), 0
         self._gaps: dict[tuple[str, str], int] = {}
         self._numbers = count()
         self._unanswered: set[str] = set()  # our hand-offs
@@ -33,60 +35,57 @@ class Exchange:
 
     def tell(self, ledger: Ledger, limit: int, *, handoff: bool) -> str:
         """The newest calls that fit in `limit` bytes, and the latest of each step. Empty if nothing fits."""
+        ledger.settle()
         plan, known = ledger.plan, ledger.known
-        away = self._away | ({ledger.id} if self._unanswered else set())
-        facts = {name: value for name, value in known.facts.items() if not isinstance(value, Gap)}
-        brief = Brief(
-            sender=ledger.id,
-            now=ledger.tick(),
-            handoff=f"{ledger.id}.{next(self._numbers)}" if handoff else "",
-            answers=self._answers,
-            away=sorted(away) if len(away) <= _MOST_NAMES else [NOBODY],
-            signatures=plan.signatures,
-            gaps=[],
-            facts=select(facts, plan.run_fields, limit // 4),
-            rows=[],
-        )
+        away = self._away | {ledger.id} if self._unanswered else self._away
+        facts = {}
+        if plan.run_fields:
+            readable = {name: value for name, value in known.facts.items() if not isinstance(value, Gap)}
+            facts = select(readable, plan.run_fields, limit // 4)
+        number = f"{ledger.id}.{next(self._numbers)}" if handoff else ""
+        names = sorted(away) if len(away) <= _MOST_NAMES else [NOBODY]
+        about = ledger.id, ledger.tick(), number, self._answers, names, plan.signatures
         if handoff:
-            self._unanswered.add(brief.handoff)
+            self._unanswered.add(number)
             known.away = True
-        latest = {shelf[-1] for name in plan.shelves.values() if (shelf := known.shelves.all(name))}
-        room = min(len(known.entries), limit // _BYTES_A_CALL)
+        shelves = {
+            step: shelf
+            for step, failures_matter in plan.failures_matter.items()
+            if (shelf := (known.tried if failures_matter else known.done).on(step))
+        }
+        latest = {shelf[-1] for shelf in shelves.values()}
+        blocks, end, size = self._packer.blocks(ledger, limit)
+        # What comes before the blocks is about as long as it was last time.
+        while blocks and sum(map(len, blocks)) + self._head_bytes > limit and len(blocks) * size < end:
+            blocks.pop()
+        loose = known.entries[end:] if blocks else known.entries[-(limit // _BYTES_A_CALL) :]
         while True:
-            cut = len(known.entries) - room
-            kept = sorted(latest.union(known.entries[cut:]), key=position_of)
-            rows = [self._row(ledger, entry, limit // 4) for entry in kept if entry.call.kind is not Kind.PREVENTED]
-            text = pack(brief._replace(rows=rows, gaps=self._left_out(ledger, cut, latest, handoff=handoff)))
+            cut = len(known.entries) - len(loose) - len(blocks) * size
+            older = sorted([entry for entry in latest if entry.position < cut], key=position_of) if cut else []
+            gaps = self._left_out(ledger, shelves, cut, bool(latest), handoff=handoff)
+            text = pack(
+                Brief(*about, gaps, len(blocks), facts), self._packer.rows(ledger, older + loose, limit), blocks
+            )
             if len(text) <= limit:
+                self._head_bytes = len(text) - sum(map(len, blocks))
                 return text
-            if not room and not latest:
+            if blocks:
+                blocks.pop()
+            elif loose:
+                loose = loose[len(loose) - int(len(loose) * 0.95 * limit / len(text)) :]
+            elif latest:
+                latest = set()
+            else:
                 return ""
-            latest = latest if room else set()
-            room = int(room * 0.95 * limit / len(text))
 
-    def _row(self, ledger: Ledger, entry: Entry, limit: int) -> Row:
-        if row := self._rows.get(entry):
-            return row
-        call = entry.call
-        fields, is_message = ledger.plan.duty(call.kind, call.name).fields, call.kind is Kind.MESSAGE
-        if is_message:
-            arguments = select(call.arguments, [()], limit) if fields.arguments else ""
-        else:
-            arguments = excerpt(call.arguments, fields.arguments, limit)
-        took = None if call.end == RUNNING else call.end - call.start
-        result = excerpt(call.result, fields.result, limit)
-        row = Row(
-            call.span_id or ledger.id, call.start, took, is_message, call.name, call.agent, call.ok, arguments, result
-        )
-        if took is not None:
-            self._rows[entry] = row
-        return row
-
-    def _left_out(self, ledger: Ledger, cut: int, latest: set[Entry], *, handoff: bool) -> list[tuple[str, str, int]]:
+    def _left_out(
+        self, ledger: Ledger, shelves: Mapping[str, Sequence[Entry]], cut: int, keeps_latest: bool, *, handoff: bool
+    ) -> list[tuple[str, str, int]]:
+        if not (cut or self._gaps):
+            return []
         gaps = dict(self._gaps)
-        for step, name in ledger.plan.shelves.items():
-            shelf = ledger.known.shelves.all(name)
-            if left_out := min(count_before(shelf, cut), len(shelf) - bool(latest)) if shelf else 0:
+        for step, shelf in shelves.items():
+            if left_out := min(count_before(shelf, cut), len(shelf) - keeps_latest):
                 until = shelf[left_out - 1].call.start
                 # A reply need not bring back what the caller has already.
                 holder = self._caller if until <= self._called_at and not handoff else ledger.id
@@ -95,14 +94,16 @@ class Exchange:
             gaps = {(step, NOBODY): until for (step, _), until in sorted(gaps.items(), key=lambda gap: gap[1])}
         return [(step, holder, until) for (step, holder), until in gaps.items()]
 
-    def hear(self, ledger: Ledger, brief: Brief | None, *, fresh: bool) -> None:
+    def hear(self, ledger: Ledger, told: tuple[Brief, list[Row]] | None, *, fresh: bool) -> None:
         """`fresh` says that the ledger was made for this carrier, and so knows nothing else of the run."""
+        ledger.settle()
         plan, known = ledger.plan, ledger.known
-        if brief is None:
+        if told is None:
             # To a ledger that is under way this is no answer, so its hand-off stays unanswered.
-            for step in plan.shelves if fresh else ():
+            for step in plan.failures_matter if fresh else ():
                 self._note_gap(ledger, step, NOBODY, ledger.tick())
             return
+        brief, rows = told
         ledger.now = max(ledger.now, brief.now)
         if fresh:
             self._caller, self._called_at = brief.sender, brief.now
@@ -119,12 +120,11 @@ class Exchange:
         known.away = bool(self._unanswered or self._away)
         strange = {step for step, signature in plan.signatures.items() if brief.signatures.get(step) != signature}
         for step, holder, until in (*brief.gaps, *((step, NOBODY, brief.now) for step in strange)):
-            if holder != ledger.id and step in plan.shelves:
+            if holder != ledger.id and step in plan.failures_matter:
                 self._note_gap(ledger, step, holder, until)
-        self._take_calls(ledger, brief.rows, strange)
+        self._take_calls(ledger, rows, strange)
 
     def _note_gap(self, ledger: Ledger, step: str, holder: str, until: int) -> None:
-        ledger.shortcut = None
         missing_until = ledger.known.missing_until
         missing_until[step] = max(until, missing_until.get(step, 0))
         self._gaps[step, holder] = max(until, self._gaps.get((step, holder), 0))
@@ -142,16 +142,17 @@ class Exchange:
             content = (row.arguments, row.result) if strange.isdisjoint(duty.steps) else ("", "")
             end = RUNNING if row.took is None else row.start + row.took
             call = Call(kind, row.name, row.agent, row.ok, row.start, end, *content, span_id=row.origin)
-            ledger.note_ended(call, duty)
             if entry:
                 entry.call = call
                 ledger.known.update(entry)
             else:
                 new.append(call)
-        self._heard.update(((entry.call.span_id, entry.call.start), entry) for entry in ledger.known.merge(new))
+        for entry in ledger.known.merge(new) if new else ():
+            self._heard[entry.call.span_id, entry.call.start] = entry
 
     def forked(self, ledger: Ledger) -> None:
         """In the child, the calls so far are another process's."""
+        ledger.settle()
         for entry in ledger.known.entries:
             entry.call.span_id = entry.call.span_id or ledger.id
             self._heard[entry.call.span_id, entry.call.start] = entry

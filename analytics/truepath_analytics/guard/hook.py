@@ -75,20 +75,21 @@ class Guard(hooks.Hook):
         self.remove()
 
     def before_step(self, call: StepCall) -> None:
-        if (plan := self._plan(call.run)) is None:
-            self._say_once(call.run.workflow, "", f"no template is named {call.run.workflow!r}, so it is not guarded.")
+        run = call.run
+        if (plan := run.state.plan if run.state else self._plan(run)) is None:
+            self._say_once(run.workflow, "", f"no template is named {run.workflow!r}, so it is not guarded.")
             return
         duty = plan.step_duty(call.name)
-        if not (duty.rules or duty.remembered):
+        if not (duty.checks or duty.remembered):
             return
         try:
-            ledger = call.run.state or self._ledger(call.run, plan)
+            ledger = run.state or self._ledger(run, plan)
             with ledger.lock:
                 call.state, objections = ledger.begin(call.name, call.agent, call.arguments, duty, self._blocking)
         except Exception as error:
             objections = _after_fault(duty, error)
         if objections:
-            self._decide(call, call.run.workflow, objections)
+            self._decide(call, run.workflow, objections)
 
     def after_step(self, call: StepCall) -> None:
         if call.state:
@@ -98,12 +99,11 @@ class Guard(hooks.Hook):
         """A lost carrier must not be a way round the rules that matter most."""
         for name, plan in self._plans.items():
             duty = plan.duty(Kind.STEP, call.name)
-            duty = replace(duty, rules=tuple(rule for rule in duty.rules if rule.severity == "critical"))
-            if not duty.rules:
+            duty = replace(duty, checks=tuple(each for each in duty.checks if each[0].severity == "critical"))
+            if not duty.checks:
                 continue
             try:
                 ledger = _Shared(plan, {CUT: CUT})
-                ledger.shortcut = None
                 ledger.exchange.hear(ledger, None, fresh=True)
                 _, objections = ledger.begin(call.name, call.agent, call.arguments, duty, self._blocking)
                 objections = list(map(_outside, objections))
@@ -127,7 +127,8 @@ class Guard(hooks.Hook):
 
     def receive(self, run: RunInfo, carried: str) -> None:
         if plan := self._plan(run):
-            brief = unpack(carried)
+            ledger = run.state or self._ledgers.get((run.workflow, run.id))
+            brief = unpack(carried, reader=ledger.id if ledger else "")
             # Another thread must not find a new ledger before it has heard.
             with self._lock:
                 fresh = run.resumed and not run.state and (run.workflow, run.id) not in self._ledgers
@@ -235,7 +236,7 @@ def _outside(found: Objection) -> Objection:
 def _after_fault(duty: Duty, error: Exception) -> list[Objection]:
     log.debug("Truepath: the guard failed", exc_info=error)
     cause = f"cannot be checked: the guard failed with {type(error).__name__}"
-    return [Objection(rule.id, rule.severity, False, f"{rule.id} {cause}") for rule in duty.rules]
+    return [Objection(rule.id, rule.severity, False, f"{rule.id} {cause}") for rule, _ in duty.checks]
 
 
 def _forked() -> None:

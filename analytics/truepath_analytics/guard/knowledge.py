@@ -1,44 +1,87 @@
 """A run's history as one process knows it: the scorer's own, with doubt wherever calls may be missing."""
 
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from truepath_analytics.fidelity import Gap, History, Step
-from truepath_analytics.fidelity.content import HIDDEN_VALUE, Texts
-from truepath_analytics.fidelity.expression import Reader, Truth, constant
-from truepath_analytics.fidelity.history import Before
-from truepath_analytics.fidelity.shelves import Entry, Match
+from truepath_analytics.fidelity.calls import Before, count_up_to
+from truepath_analytics.fidelity.content import HIDDEN_VALUE
+from truepath_analytics.fidelity.entries import MESSAGE, Entry
+from truepath_analytics.fidelity.expression import Truth
+from truepath_analytics.fidelity.shelves import Match, Shelves
+from truepath_analytics.fidelity.sources import Reader, Source
 from truepath_analytics.fidelity.steps import Process
-from truepath_analytics.fidelity.syntax import Path
-from truepath_analytics.runs.model import Call, Kind, Run
+from truepath_analytics.fidelity.timeline import Ended
+from truepath_analytics.runs.model import Call, Kind, Run, precedes
 
 UNHEARD = Gap("unknown", "may have been called in a part of the run that this process has not been told about")
 AWAY = Gap("unknown", "a hand-off has not been answered, so what was done there is not known here")
 UNSAID = Gap("unknown", "cannot be seen, as no message of this run was given to truepath.message")
 
 RUNNING = 1 << 62  # the end of a call that has none yet
+DISCARDED = Kind.PREVENTED  # the kind of a call that did not happen after all
+
+_NO_RUN = Run("")
 
 
 class Knowledge(History):
-    def __init__(self, process: Process, run: Run, texts: tuple[Texts, Texts] | None = None) -> None:
-        super().__init__(process, run, texts)
-        self.facts: dict[str, Any] = {}  # `run`, as expressions see it
+    away = False  # whether a hand-off has not been answered
+    checked: Entry | None = None  # the call that is about to run
+    _longest = 0  # of the calls that have ended
+
+    def __init__(self, process: Process, facts: dict[str, Any]) -> None:
+        History.__init__(self, process, _NO_RUN)
+        self.ended = Shelves(self.contents)
+        self.facts = facts  # `run`, as expressions see it
         self.missing_until: dict[str, int] = {}  # by step: calls that began by then may be missing
-        self.away = False  # whether a hand-off has not been answered
+
+    def begin(self, call: Call, steps: tuple[str, ...], remembered: bool) -> Entry:
+        """Adds a call that is about to run. One that no rule will ask about is not filed."""
+        position = len(self.entries)
+        self.checked = entry = Entry(call, position, position, steps, {})
+        self.entries.append(entry)
+        self._arguments.append(call.arguments)
+        self._results.append("")
+        if remembered:
+            History._file(self, entry)
+        return entry
 
     def end(self, entry: Entry) -> None:
         """Takes in the end of a call. One that succeeded is nearly always filed where it belongs already."""
-        watched = not self.process.watchers.keys().isdisjoint(entry.steps)
-        if watched or not entry.call.ok or HIDDEN_VALUE in entry.labels.values():
+        if not entry.call.ok or HIDDEN_VALUE in entry.labels.values():
             self.update(entry)
-        else:
-            self._own_texts[0][entry.position] = entry.call.arguments
-            self._own_texts[1][entry.position] = entry.call.result
+            return
+        self._arguments[entry.position], self._results[entry.position] = entry.call.arguments, entry.call.result
+        self._file_as_ended(entry)
+        for step in entry.steps if self.process.watchers else ():
+            for watcher in self.process.watchers.get(step, ()):
+                if entry not in self._untested.get(watcher, ()):  # A `when` has seen it without its result.
+                    self.update(entry)
 
-    def discard(self, entry: Entry) -> None:
-        self.remove(entry)
-        entry.steps, entry.call.kind = (), Kind.PREVENTED
-        while self.entries and self.entries[-1].call.kind is Kind.PREVENTED:
+    def _file(self, entry: Entry) -> None:
+        History._file(self, entry)
+        if entry.call.ok and entry.call.end != RUNNING:
+            self._file_as_ended(entry)
+
+    def _file_as_ended(self, entry: Entry) -> None:
+        if (took := entry.call.end - entry.call.start) > self._longest:
+            self._longest = took
+        if self._timelines:
+            self._timelines.clear()
+        for step in entry.steps:
+            self.ended.add(step, entry)
+
+    def remove(self, entry: Entry) -> None:
+        History.remove(self, entry)
+        for step in entry.steps:
+            self.ended.remove(step, entry)
+
+    def discard(self, entry: Entry, filed: bool = True) -> None:
+        if filed:
+            self.remove(entry)
+        entry.steps, entry.call.kind = (), DISCARDED
+        while self.entries and self.entries[-1].call.kind is DISCARDED:
             self._pop()
 
     def merge(self, calls: Iterable[Call]) -> list[Entry]:
@@ -48,7 +91,6 @@ class Knowledge(History):
         while ordered and self.entries and self.entries[-1].call.start > ordered[0].start:
             self.remove(self.entries[-1])
             later.append(self._pop())
-        self._settled.clear()
         added = []
         for call in ordered:
             while later and later[-1].call.start <= call.start:
@@ -59,42 +101,45 @@ class Knowledge(History):
         return added
 
     def _pop(self) -> Entry:
-        for texts in self._own_texts:
-            texts.pop()
+        self._arguments.pop()
+        self._results.pop()
         return self.entries.pop()
 
     def _put_back(self, entry: Entry) -> None:
         entry.position = entry.slot = len(self.entries)
         self.entries.append(entry)
-        self._own_texts[0].append(entry.call.arguments)
-        self._own_texts[1].append(entry.call.result)
+        self._arguments.append(entry.call.arguments)
+        self._results.append(entry.call.result)
         self._file(entry)
-
-    def close(self) -> None:
-        """Breaks the cycles, so that memory comes back now and not at some later collection."""
-        for entry in self.entries:
-            entry.filed.clear()
-        vars(self).clear()
 
     def outstanding(self, entry: Entry | None) -> Gap | None:
         return AWAY if self.away else None
 
     def unseen(self, step: str) -> Gap | None:
         """The scorer may find the messages in a model's spans, which the guard does not see."""
-        return UNSAID if self.process.steps[step].message and not self.shelves.all(Kind.MESSAGE) else None
+        return UNSAID if self.process.steps[step].message and not self.of_kind(MESSAGE) else None
 
     def before(self, step: str, entry: Entry | None, match: Match) -> Before:
         found = History.before(self, step, entry, match)
-        if step in self.missing_until and not (found.entry and found.entry.call.start > self.missing_until[step]):
-            return Before(found.entry, UNHEARD)
+        if step in self.missing_until and not (found[0] and found[0].call.start > self.missing_until[step]):
+            return found[0], UNHEARD
         return found
 
-    def _read_calls(
-        self, path: Path, entry: Entry | None, match: Match, itself: Entry | None, bound: list[Entry]
+    def preceding(self, entries: Sequence[Entry], entry: Entry | None) -> Ended:
+        """All that have ended precede the call that is being checked. Only a `when` asks at an earlier one."""
+        if entry is None or entry is self.checked:
+            return Ended(((entries, len(entries)),), ())
+        long_before = bisect_left(entries, entry.call.start - self._longest, key=lambda each: each.call.start)
+        near = entries[long_before : count_up_to(entries, entry)]
+        return Ended(((entries, long_before),), [each for each in near if precedes(each.call, entry.call)])
+
+    def read_calls(
+        self, source: Source, entry: Entry | None, match: Match, itself: Entry | None, in_full: bool
     ) -> Reader:
-        if path.root in self.missing_until:
-            return constant(UNHEARD)
-        return History._read_calls(self, path, entry, match, itself, bound)
+        if source.step in self.missing_until:
+            return None, UNHEARD
+        # Calls join a list as they end, at any place in it, so only the whole list can be summed up.
+        return History.read_calls(self, source, entry, match, itself, in_full or entry is not self.checked)
 
     def applies(self, step: Step, entry: Entry | None, key: Match) -> Truth:
         truth = History.applies(self, step, entry, key)
@@ -104,5 +149,5 @@ class Knowledge(History):
                     return Gap("unknown", f"{other} {UNHEARD.reason}")
         return truth
 
-    def _run(self) -> Mapping[str, Any]:
+    def run_value(self) -> Mapping[str, Any]:
         return self.facts

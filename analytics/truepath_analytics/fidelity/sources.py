@@ -1,0 +1,172 @@
+"""Where an expression's paths get their values: from a call, a list of calls, or the run."""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from truepath_analytics.fidelity.content import (
+    ABSENT,
+    MARK,
+    NOT_CAPTURED,
+    WAS_CUT,
+    Gap,
+    Keys,
+    Probe,
+    Texts,
+    descend,
+    is_cut,
+    mark_in,
+    parsed,
+)
+from truepath_analytics.fidelity.entries import MESSAGE, STEP, Entry
+from truepath_analytics.fidelity.syntax import Path, Use
+
+RUN = "run"
+PARTS = ("args", "result", "agent", "text")
+
+Read = Callable[[Any, Texts, Texts], Any]
+Reader = tuple[Read | None, Any]  # how to read a value and from what; or None and the value itself
+
+
+@dataclass(frozen=True, slots=True)
+class Holed:
+    """A value whose hidden fields were left out: an answer that never touches them stands."""
+
+    value: Any
+    gap: Gap
+
+
+def plain(value: Any) -> Any:
+    return value.value if type(value) is Holed else [] if type(value) is tuple else value
+
+
+class Source:
+    """How to read one path."""
+
+    def __init__(self, path: Path, steps: Collection[str]) -> None:
+        self.path = path
+        self.step = path.root if path.root in steps else ""
+        self.is_run = path.root == RUN
+        self.keys = keys = path.keys if self.step or self.is_run else (path.root, *path.keys)  # from the call or run
+        self.is_calls = bool(self.step) and keys[:1] == ("calls",)
+        self.counts = self.is_calls and len(keys) == 1 and path.mode == "size"
+        self.read = _call_reader(path, keys[2:] if self.is_calls else keys)
+        # When a few of a long list of calls give the same answer: the first or last so many, or one of each sort.
+        self.first: int | None = None
+        self.last = path.last if keys == ("calls",) else None
+        self.sort_of: Probe[Entry, Hashable] | None = None
+        if self.is_calls:
+            if len(keys) > 1 or path.mode == "has":
+                self.first = max(0, keys[1] + 1) if len(keys) > 1 and isinstance(keys[1], int) else 0
+            self.of_no_calls: Reader = None, 0 if self.counts else self.read_list((), (), ())
+
+    def of_value(self, value: Any) -> Any:
+        """Reads from a value that is not a call's, such as the run's."""
+        return _extract(self.path, self.keys, value)
+
+    def read_list(self, entries: Sequence[Entry], arguments: Texts, results: Texts) -> Any:
+        """Reads a path under `STEP.calls`."""
+        path = self.path
+        if len(self.keys) > 1:
+            found = self.first and self.first <= len(entries)
+            return self.read(entries[int(self.keys[1])], arguments, results) if found else ABSENT
+        if path.mode == "has":
+            return True
+        if not entries:
+            return ()  # Unlike a list, it lets the answer be remembered.
+        use = path.use.each if path.use.each and not (path.use.whole or path.use.searched) else Use(whole=True)
+        parts = parts_read((), use)
+        return _extract(path, (), [_record(entry, parts, arguments, results) for entry in entries])
+
+
+def _call_reader(path: Path, keys: Keys) -> Read:
+    parts, rest = parts_read(keys, path.use), keys[1:]
+    from_result, is_plain = keys[:1] == ("result",), path.mode == "value"
+
+    def read_record(entry: Entry, arguments: Texts, results: Texts) -> Any:
+        return _extract(path, keys, _record(entry, parts, arguments, results))
+
+    def read_content(entry: Entry, arguments: Texts, results: Texts) -> Any:
+        if entry.call.kind is not STEP or not entry.call.ok:
+            return read_record(entry, arguments, results)
+        value = whole = parsed(results[entry.slot] if from_result else arguments[entry.slot])
+        if is_plain:  # nearly always, and three times as fast
+            for key in rest:
+                value = value.get(key) if type(value) is dict else None
+            kind = type(value)
+            if kind is int or kind is float or (kind is str and MARK not in value):
+                return value
+        return _extract(path, rest, whole)
+
+    return read_content if keys[:1] in (("args",), ("result",)) else read_record
+
+
+def parts_read(keys: Keys, use: Use) -> Collection[str | int]:
+    """Which of a call's parts a path touches."""
+    return keys[:1] or (PARTS if use.whole or use.each else use.fields)
+
+
+def _record(entry: Entry, parts: Collection[str | int], arguments: Texts, results: Texts) -> dict[str, Any]:
+    call = entry.call
+    unnamed = "" if call.kind is MESSAGE else NOT_CAPTURED
+    record: dict[str, Any] = {"agent": call.agent or unnamed} if "agent" in parts else {}
+    if call.kind is MESSAGE:
+        if "text" in parts:
+            record["text"] = arguments[entry.slot] or NOT_CAPTURED
+        return record
+    if "args" in parts:
+        record["args"] = parsed(arguments[entry.slot])
+    if "result" in parts and call.ok:
+        record["result"] = parsed(results[entry.slot])
+    return record
+
+
+def _extract(path: Path, keys: Keys, whole: Any) -> Any:
+    if path.mode == "has" and keys:
+        parent = descend(whole, keys[:-1])
+        if isinstance(parent, Gap):
+            return parent
+        value = descend(parent, keys[-1:])
+        return value is not ABSENT if value is ABSENT or not isinstance(value, Gap) else value
+    value = descend(whole, keys)
+    if path.mode == "size":
+        if isinstance(value, dict | list):
+            return WAS_CUT if is_cut(value) else len(value)
+        if isinstance(value, str | Gap):
+            return mark_in(value) or len(value)  # type: ignore[arg-type]
+        return ABSENT if value is None else Gap("unknown", "has no size")
+    holes: list[Gap] = []
+    value = _project(value, path.use, holes)
+    return Holed(value, holes[0]) if holes and not isinstance(value, Gap) else value
+
+
+def _project(value: Any, use: Use, holes: list[Gap]) -> Any:
+    """The parts of a value that are used. A hidden field is left out, and noted in `holes`."""
+    if use.whole or (use.each and use.fields) or (use.searched and not isinstance(value, dict)):
+        return mark_in(value) or value
+    if not use.each and not use.fields:
+        return True  # only its being there matters
+    if not isinstance(value, dict | list):
+        gap = descend(value, ("",))
+        return (use.each and mark_in(value)) or (value if gap is ABSENT else gap)
+    if use.each:
+        if is_cut(value):
+            return WAS_CUT
+        members = value.values() if isinstance(value, dict) else value
+        items = [_project(member, use.each, holes) for member in members]
+        hidden = next((item for item in items if isinstance(item, Gap)), None)
+        return hidden or (dict(zip(value, items, strict=True)) if isinstance(value, dict) else items)
+    kept = {}
+    for name, inner in use.fields.items():
+        item = descend(value, (name,))
+        if item is ABSENT:
+            continue
+        if not isinstance(item, Gap):
+            item = _project(item, inner, holes)
+        if not isinstance(item, Gap):
+            kept[name] = item
+        elif inner.tested:
+            return item  # leaving it out would tell has() that it was absent
+        else:
+            holes.append(item)
+    return kept
