@@ -43,6 +43,18 @@ def policy_of(template: Template) -> Policy:
     )
 
 
+@dataclass(frozen=True, slots=True)
+class LateViolation:
+    """What a run was found to break after it had been counted."""
+
+    id: str
+    workflow: str
+    version: str
+    model: str
+    end_ns: int
+    broken: tuple[Broken, ...]
+
+
 class ScoredRun(Protocol):
     """A closed run and its score."""
 

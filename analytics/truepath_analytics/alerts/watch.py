@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
-from truepath_analytics.alerts.causes import Cause, Failure, common_cause
+from truepath_analytics.alerts.causes import Cause, Failure, common_cause, remember
 from truepath_analytics.alerts.drops import Drop, DropDetector
 from truepath_analytics.alerts.incidents import Alarm, Event, Incident
-from truepath_analytics.alerts.policy import Broken, Measure, Policy, ScoredRun
+from truepath_analytics.alerts.policy import Broken, LateViolation, Measure, Policy, ScoredRun
 from truepath_analytics.alerts.retries import Retries
 from truepath_analytics.alerts.streams import Mark, Recovery, Stream, Totals
 from truepath_analytics.alerts.thresholds import Activity, Threshold
@@ -46,6 +46,17 @@ class Watch:
             self._review(now)
         self._check_silence(policy, now, listening_since, heard=bool(runs))
         self._resolve(now)
+
+    def observe_late(self, late: LateViolation, policy: Policy, now: float) -> None:
+        """Take in a critical violation in a run that has been counted already."""
+        # The run may have come with this violation, if it was scored again before it was read.
+        known = {rule for each in self.detector.failures if each.id == late.id for rule, _, _ in each.broken}
+        broken = tuple(each for each in late.broken if each[0] in policy.rules and each[0] not in known)
+        failure, time = Failure(self.runs, late.id, late.version, late.model, broken), late.end_ns / 1e9
+        self._check_critical(failure, policy, time, now)
+        remember(self.detector.failures, failure)
+        for rule in policy.critical.intersection(rule for rule, _, _ in broken):
+            self.detector.rules[rule].add(1.0, self.runs, time)
 
     def accept_baseline(self, now: float) -> None:
         """Treat the coming runs as normal. Stated thresholds and critical rules still hold."""

@@ -13,8 +13,9 @@ from typing import Any
 
 from truepath_analytics.alerts.feed import ClosedRun, Feed
 from truepath_analytics.alerts.incidents import Event, Incident
+from truepath_analytics.alerts.late import LATE, waiting
 from truepath_analytics.alerts.messages import compose
-from truepath_analytics.alerts.policy import Policy, policy_of
+from truepath_analytics.alerts.policy import LateViolation, Policy, policy_of
 from truepath_analytics.alerts.records import (
     CURSOR,
     INCIDENTS,
@@ -48,6 +49,7 @@ class _State:
     tallies: dict[str, Tally]
     listening_since: float
     unsaved: set[str] = field(default_factory=set)
+    taken: set[str] = field(default_factory=set)  # the late violations that the next save removes
     saved_at: float = 0.0
     read_up_to: int | None = None
     actions: Actions | None = None
@@ -75,11 +77,11 @@ class AlertJob:
         """Returns whether more runs may be waiting."""
         # A turn that fails leaves no state behind, so the next starts from what was saved.
         state, self._state = self._state or self._load(), None
-        runs = self._new_runs(state)
+        runs, late = self._news(state)
         now, policies = self._clock(), self._current_policies(state)
         fresh = self._by_workflow(runs, state, policies)
         busy = runs or any(watch.incidents for watch in state.watches.values())
-        actions = self._actions(state, now, fresh=bool(runs)) if busy else None
+        actions = self._actions(state, now, fresh=bool(runs or late)) if busy else None
         events: list[tuple[Event, Incident]] = []
         resolved: list[Incident] = []
         for workflow, watch in state.watches.items():
@@ -90,6 +92,10 @@ class AlertJob:
             arrived, policy = fresh.get(workflow, []), policies.get(workflow) or Policy()
             fleet = max(1, len(policies))
             watch.observe(arrived, policy, now, workflows=fleet, listening_since=state.listening_since)
+            for key in [key for key, violation in late.items() if violation.workflow == workflow]:
+                watch.observe_late(late[key], policy, now)
+                state.taken.add(key)
+                state.unsaved.add(workflow)
             if watch.incidents:
                 actions = actions or self._actions(state, now, fresh=True)
                 news, over = _report(watch, actions, now)
@@ -110,13 +116,13 @@ class AlertJob:
             self._on_notice()
         return len(runs) >= RUNS_A_TURN // 2
 
-    def _new_runs(self, state: _State) -> list[ClosedRun]:
+    def _news(self, state: _State) -> tuple[list[ClosedRun], dict[str, LateViolation]]:
         written = self._changes() if self._changes else None
         if written is not None and written == state.read_up_to:
-            return []
+            return [], {}
         runs, cursor = self._feed.closed_since(state.cursor, RUNS_A_TURN)
         state.read_up_to, state.cursor = written if cursor == state.cursor else None, cursor
-        return runs
+        return runs, {key: each for key, each in waiting(self._documents).items() if key not in state.taken}
 
     def _actions(self, state: _State, now: float, fresh: bool) -> Actions:
         if fresh or state.actions is None or not 0 <= now - state.actions_at < IDLE_ACTION_SECONDS:
@@ -155,7 +161,7 @@ class AlertJob:
         return named
 
     def _save(self, state: _State, events: list[tuple[Event, Incident]], resolved: list[Incident], now: float) -> None:
-        changes: dict[tuple[str, str], Any] = {(CURSOR, ""): state.cursor}
+        changes: dict[tuple[str, str], Any] = {(CURSOR, ""): state.cursor} | {(LATE, key): None for key in state.taken}
         for workflow in state.unsaved:
             tally = state.tallies[workflow]
             if watch := state.watches.get(workflow):
@@ -170,7 +176,7 @@ class AlertJob:
             key = f"{self._feed.database.next_revision():020d}-{incident.id}"
             changes[NOTICE, key] = NOTICES.dump_python(Notice(event, incident, now), mode="json")
         self._documents.put(changes)
-        state.unsaved, state.saved_at = set(), now
+        state.unsaved, state.taken, state.saved_at = set(), set(), now
 
 
 def _report(watch: Watch, actions: Actions, now: float) -> tuple[list[tuple[Event, Incident]], list[Incident]]:

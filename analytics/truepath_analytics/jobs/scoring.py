@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from truepath_analytics.alerts.late import note_late
 from truepath_analytics.runs import locating
 from truepath_analytics.runs.backlog import MAX_SPANS_A_CHUNK, Backlog, Position, Waiting
 from truepath_analytics.runs.closing import SECOND, Waits
@@ -58,7 +59,7 @@ class ScoringJob:
         self.lag_seconds = 0.0  # how long the oldest batch of the last pass had waited for its scores
         self.runs_written = 0  # since this process started, so other jobs can tell that nothing has changed
         self.mine = f"cityHash64(id) % {workers} = {worker}" if workers > 1 else "1"
-        self._database, self._worker = database, worker
+        self._database, self._library, self._worker = database, library, worker
         self._backlog = Backlog(database, worker)
         self._grading = Grading(database, library, waits, lambda ids: self.judgements(ids))
         self._started = self._heard_until = _now()
@@ -211,9 +212,11 @@ class ScoringJob:
         revision, dues = self._database.next_revision(), to_numpy(rows["due"])
         ids: list[str] = rows["id"].to_pylist() if before or self._due or dues.any() else []
         settled, workers = to_numpy(rows["settles"]) * revision, np.full(rows.num_rows, self._worker)
-        for position, run_id in enumerate(ids if before else ()):
-            if (was := before.get(run_id)) and was.settled:
-                settled[position], workers[position] = was.settled, was.worker
+        seen = {at: was for at, was in enumerate(map(before.get, ids)) if was and was.settled}
+        for position, was in seen.items():
+            settled[position], workers[position] = was.settled, was.worker
+        if seen:
+            note_late(self._database, rows, seen, self._library.templates)
         rows = rows.drop_columns("settles").append_column("settled", from_numpy(settled))
         rows = rows.append_column("worker", from_numpy(workers))
         if gone := list(replaced.difference(ids)):
