@@ -6,6 +6,10 @@ import pytest
 
 from tests.readers.building import benchmark_run, save
 from tests.support import cli, cli_json, eventually
+from truepath_analytics.runs import locating
+from truepath_analytics.runs.outlines import Wanted, outlines
+from truepath_collector import readers
+from truepath_console.sources import StoreSource
 
 
 def names(run):
@@ -70,6 +74,21 @@ def test_importing_again_changes_nothing_and_another_files_run_stays_apart(tmp_p
     eventually(lambda: server.get("/api/bulk/workflows").get("reused-ids", 0) >= 2)
     runs = cli_json("runs", "--server", server.url, "--workflow", "reused-ids")["runs"]
     assert sorted(map(names, runs)) == [["auth", "debit"], ["debit"]]
+
+
+def test_a_terminal_that_lacks_a_letter_gets_its_code(tmp_path):
+    path = save(tmp_path, [benchmark_run("prüfen", "debit")])
+
+    assert r"pr\xfcfen \u2192 debit" in cli("runs", path, env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_runs_that_begin_with_their_first_step_share_a_shape(tmp_path, store):
+    rows = [f"{run},{step},2026-03-01T10:{run:02}:0{at}Z" for run in range(30) for at, step in enumerate("abc")]
+    StoreSource(store).load(readers.read([save(tmp_path, "\n".join(["run,step,time", *rows]))]))
+
+    extent = locating.extent_of_runs(store, map(str, range(30)))
+
+    assert outlines(store, extent, Wanted(), "1").cohorts["size"].to_pylist() == [30]
 
 
 def test_a_table_that_names_no_workflow_is_one_workflow(tmp_path):

@@ -102,7 +102,9 @@ def _in_batches(batches: Collection[Batch]) -> str:
 
 
 def _in_units(units: Collection[Unit]) -> str:
-    return f"(writer, batch, unit) IN {literal(list(units))}" if units else "0"
+    # The batches of a unit are always found together, and a flat list parses several times faster than tuples.
+    batches, hashes = {unit[:2] for unit in units}, {unit[2] for unit in units}
+    return f"({_in_batches(batches)} AND unit IN {literal(hashes)})" if units else "0"
 
 
 def _links(where: str) -> str:

@@ -38,7 +38,7 @@ SHAPE = f"""cityHash64(
     {_TREE},
     {_ranks(_TIMES)},
     if(arrayMin(all_parts) = arrayMax(all_parts), [], arrayEnumerateDense(all_parts)),
-    if(arrayUniq(starts) < length(starts), {_ranks("keys")}, []),
+    if(arrayUniq(starts) < length(starts) AND arrayUniq(ends, forms) < length(forms), {_ranks("keys")}, []),
     if({_HAS_REPEATS}, {_ranks("batches")}, []),
     if(arrayMin(hosts) = arrayMax(hosts), [], arrayConcat(
         arrayEnumerateDense(arrayConcat([cityHash64('')], hosts)),
