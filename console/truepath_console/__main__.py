@@ -3,6 +3,7 @@
 import gc
 import importlib
 import importlib.util
+import io
 import os
 import sys
 
@@ -31,6 +32,8 @@ def main() -> None:
         print("The truepath command needs the [server] extra. Install Truepath again with it.", file=sys.stderr)
         sys.exit(2)
     gc.set_threshold(*GC_THRESHOLDS)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     import typer
 
     app = typer.Typer(

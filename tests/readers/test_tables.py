@@ -156,3 +156,11 @@ def test_scattered_rows_are_ordered_by_time_then_by_place(tmp_path_factory, rows
     for run_id, run in runs.items():
         assert fields(run, "name") == [step for each, step, _ in sorted(rows, key=lambda row: row[2]) if each == run_id]
         assert len(set(fields(run, "start"))) == len(run["steps"])
+
+
+def test_a_gap_that_pandas_left_is_no_name(tmp_path):
+    row = '{"run": 7.0, "step": "auth", "time": 5, "agent": NaN, "task": NaN}'
+
+    run = read_runs(save(tmp_path, row))["7"]
+
+    assert (fields(run, "agent"), run.get("truepath.task_id")) == ([None], None)

@@ -1,6 +1,7 @@
 """Plain JSON values as span attributes, ids and text."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,8 +26,10 @@ def as_text(value: Any) -> str:
 
 
 def as_name(value: Any) -> str:
-    """An id as text. pandas turns a column of whole numbers into decimals, and 12.0 is still task 12."""
-    return as_text(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    """An id as text. pandas turns a column of whole numbers into decimals, and its gaps into NaN."""
+    if isinstance(value, float):
+        value = int(value) if value.is_integer() else None if math.isnan(value) else value
+    return as_text(value).strip()
 
 
 def first_of(source: dict[str, Any], *keys: str) -> Any:
