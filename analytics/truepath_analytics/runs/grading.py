@@ -1,5 +1,6 @@
 """Turns an extent of spans into rows for the table of runs, doing the work once for each cohort where it can."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ class _Leaders(NamedTuple):
     runs: pa.Table
     ids: list[str]
     shapes: list[Shape]
+    cohorts: list[int]
     arrivals: list[int]
     imported: list[bool]
 
@@ -61,7 +63,7 @@ class Grading:
             shapes = self._shapes.of(outlined)
         leaders, leader_of_run = _leaders(outlined, shapes, before)
         states, dues = self._states(leaders, before, since, now)
-        grades = _grades(leaders, states)
+        grades = _grades(outlined, leaders, states)
         for position, grade in self._grade_in_full(outlined.extent, leaders, states):
             grades[position] = grade
         results: dict[tuple[Shape, State, Grade | None], int] = {}
@@ -148,24 +150,25 @@ def _leaders(
         led,
         led["id"].to_pylist(),
         [shapes[each] for each in cohort.tolist()],
+        cohort.tolist(),
         columns.to_numpy(cohorts["arrived"])[cohort].tolist(),
         columns.to_numpy(cohorts["imported"]).astype(bool)[cohort].tolist(),
     )
     return leaders, np.cumsum(leads) - 1
 
 
-def _grades(leaders: _Leaders, states: Sequence[State]) -> list[Grade | None]:
-    runs, ids, shapes, *_ = leaders
+def _grades(outlined: Outlines, leaders: _Leaders, states: Sequence[State]) -> list[Grade | None]:
+    ids, shapes = leaders.ids, leaders.shapes
     fixed = {
         (shape, state): shape.grade(shape.run.id, state, [], [])
         for shape, state in set(zip(shapes, states, strict=True))
         if not shape.reads_content and not shape.detail
     }
     grades = list(map(fixed.get, zip(shapes, states, strict=True)))
-    if any(shape.reads_content for shape in set(shapes)):
-        texts = zip(_texts(runs["arguments"]), _texts(runs["results"]), strict=True)
-        for position, (shape, (arguments, results)) in enumerate(zip(shapes, texts, strict=True)):
-            if shape.reads_content and not shape.detail:
+    for cohort in dict.fromkeys(leaders.cohorts):
+        first = bisect_left(leaders.cohorts, cohort)
+        if (shape := shapes[first]).reads_content and not shape.detail:
+            for position, (arguments, results) in enumerate(outlined.texts(cohort, shape.labels), first):
                 grades[position] = shape.grade(ids[position], states[position], arguments, results)
     return grades
 
@@ -174,9 +177,3 @@ def _settles(state: State, grade: Grade | None, imported: bool) -> bool:
     # A pause is not the end of a run, so detectors wait for the rest, unless it has already broken a rule.
     failed = grade is not None and grade.verdict == "fail"
     return not imported and (state == "closed" or (state == "unfinished" and failed))
-
-
-def _texts(column: pa.ChunkedArray) -> Iterator[list[str]]:
-    for chunk in column.chunks:
-        for start in range(0, len(chunk), 2000):
-            yield from chunk.slice(start, 2000).to_pylist()

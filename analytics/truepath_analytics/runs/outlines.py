@@ -1,5 +1,7 @@
 """Runs as ClickHouse outlines them without reading names or content, sorted into cohorts that need the same work."""
 
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -23,6 +25,7 @@ OWN_COLUMNS = {
     "version": "release",
     "input_hash": "input",
 }
+_TEXTS_AT_ONCE = 5000
 
 
 def _ranks(values: str) -> str:
@@ -66,30 +69,44 @@ class Outlines(NamedTuple):
     condition: str
     wanted: Wanted
     cohorts: pa.Table  # `shape`, `imported`, `arrived`, `size`, and one run's id (`sample`), `spans`, SPAN_ARRAYS
-    runs: pa.Table  # each cohort's in turn: OWN_COLUMNS, and if any is wanted, `arguments` and `results` by span
+    runs: pa.Table  # each cohort's in turn, with OWN_COLUMNS
 
     @property
     def spans(self) -> int:
         """Distinct, in all the runs."""
         return int(columns.to_numpy(self.cohorts["size"]) @ columns.to_numpy(self.cohorts["spans"]))
 
+    def texts(self, cohort: int, labels: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
+        """The wanted arguments and results of each run of a cohort, by span. Its spans have these labels."""
+        arguments = self._by_span("all_arguments", cohort, [label in self.wanted.arguments for label in labels])
+        results = self._by_span("all_result", cohort, [label in self.wanted.results for label in labels])
+        return zip(arguments, results, strict=True)
+
+    def _by_span(self, column: str, cohort: int, wanted: Sequence[bool]) -> Iterator[list[str]]:
+        rows = [row for row, is_wanted in enumerate(wanted) if is_wanted]
+        flat = self.cohorts[column][cohort].values if rows else ()
+        pieces = (flat[start : start + _TEXTS_AT_ONCE] for start in range(0, len(flat), _TEXTS_AT_ONCE))
+        texts = chain.from_iterable(piece.to_pylist() for piece in pieces)
+        for _ in range(self.cohorts["size"][cohort].as_py()):
+            by_span = [""] * len(wanted)
+            for row in rows:
+                by_span[row] = next(texts)
+            yield by_span
+
 
 def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str) -> Outlines:
     """Of the runs whose `id` meets the condition."""
-    both = {"arguments": ("arguments", wanted.arguments), "results": ("result", wanted.results)}
-    content = both if any(wanted) else {}
-    texts = "".join(
-        f", groupArray(if(label IN {literal(labels)}, {column if labels else literal('')}, '')) AS {name}_read"
-        for name, (column, labels) in content.items()
-    )
-    own = OWN_COLUMNS | {name: f"{name}_read" for name in content}
+    both = {"arguments": wanted.arguments, "result": wanted.results}
+    content = {name: f"label IN {literal(labels)}" for name, labels in both.items() if labels}
+    texts = "".join(f", groupArrayIf({name}, {is_wanted}) AS {name}_read" for name, is_wanted in content.items())
+    joined = "".join(f", groupArrayArray({name}_read) AS all_{name}" for name in content)
     # The workflow span comes first, then the earliest.
     first = "start_ns + if(kind = 'workflow', 0, 4611686018427387904)"
     table = database.arrow(f"""
         SELECT {SHAPE} AS shape, history AS imported, if(history, 0, last_batch) AS arrived, count() AS size,
                any(id) AS sample, arrayUniq(sample_keys) AS spans,
                {", ".join(f"any({name}) AS sample_{name}" for name in SPAN_ARRAYS)},
-               {", ".join(f"groupArray({source}) AS own_{name}" for name, source in own.items())}
+               {", ".join(f"groupArray({source}) AS own_{name}" for name, source in OWN_COLUMNS.items())} {joined}
         FROM (
             SELECT
                 {extent.run} AS id, min(batch) AS first_batch, max(batch) AS last_batch, min(imported) AS history,
@@ -102,7 +119,7 @@ def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str)
             FROM spans WHERE {extent.where} AND {condition} GROUP BY id
         )
         GROUP BY shape, imported, arrived""")
-    runs = pa.table({name: pc.list_flatten(table[f"own_{name}"]) for name in own})
-    cohorts = table.drop_columns([f"own_{name}" for name in own])
+    runs = pa.table({name: pc.list_flatten(table[f"own_{name}"]) for name in OWN_COLUMNS})
+    cohorts = table.drop_columns([f"own_{name}" for name in OWN_COLUMNS])
     cohorts = cohorts.rename_columns({f"sample_{name}": name for name in SPAN_ARRAYS})
     return Outlines(extent, condition, wanted, cohorts, runs)

@@ -13,8 +13,9 @@ from truepath_analytics.runs.forms import Forms, Sample
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.locating import Extent
 from truepath_analytics.runs.model import Kind, Run, State
-from truepath_analytics.runs.outlines import Outlines, Wanted
+from truepath_analytics.runs.outlines import SPAN_ARRAYS, Outlines, Wanted
 from truepath_analytics.runs.reading import Detail, detail_for
+from truepath_analytics.runs.span import Span
 from truepath_analytics.runs.summary import result_columns
 from truepath_collector.store.database import Database
 
@@ -32,6 +33,7 @@ class Shape:
     run: Run  # one run of this shape
     progress: Progress
     scorer: Scorer | None = None
+    labels: Sequence[str] = ()  # of its stored spans
     reads_content: bool = False
     detail: Detail | None = None  # set when the shape is not enough, and each run must be read in full
     wrapped: list[tuple[int, Callable[[str, str], tuple[str, str]]]] = field(default_factory=list)
@@ -77,8 +79,9 @@ class Shapes:
             self._forget()
         keys = outlined.cohorts["shape"].to_pylist()
         unseen = list({key: position for position, key in enumerate(keys) if key not in self._known}.values())
+        samples = outlined.cohorts.select(["shape", "sample", "spans", *SPAN_ARRAYS])
         for start in range(0, len(unseen), _SAMPLES_AT_ONCE):
-            picked = outlined.cohorts.take(columns.numbers(unseen[start : start + _SAMPLES_AT_ONCE]))
+            picked = samples.take(columns.numbers(unseen[start : start + _SAMPLES_AT_ONCE]))
             self._learn(outlined.extent, picked.to_pylist())
         return [self._known[key] for key in keys]
 
@@ -94,7 +97,8 @@ class Shapes:
                 self._known[sample["shape"]] = self._unscored(extent, run_id, "too_large", spans)
                 continue
             try:
-                shape = self._shape(assemble(run_id, list(self._forms.spans(sample))))
+                rows = list(self._forms.spans(sample))
+                shape = self._shape(assemble(run_id, rows), rows)
             except Exception:
                 give_up(run_id)
                 shape = self._unscored(extent, run_id, "closed", spans)
@@ -104,16 +108,15 @@ class Shapes:
         run = Run(run_id, reading.workflow_name(self._database, extent, run_id), state=state, spans=spans)
         return Shape(run, Progress(Ending.COUNTED, pending=False))
 
-    def _shape(self, assembly: Assembly) -> Shape:
+    def _shape(self, assembly: Assembly, spans: Sequence[Span]) -> Shape:
         run = assembly.run
         run.workflow = self._library.workflow_of(assembly)
         self._bytes += _BYTES_A_CALL * (len(run.calls) + 1)
         scorer = self._scorers.get(run.workflow)
-        shape = Shape(run, assembly.progress, scorer)
+        shape = Shape(run, assembly.progress, scorer, [span.label for span in spans])
         if scorer:
             shape.detail = _detail(scorer, run)
         if scorer and not shape.detail:
-            spans = {span.row: span for span in assembly.spans}
             for call in run.calls:
                 span, (arguments, result) = spans[call.row], scorer.reads(call.kind, call.name)
                 if span.kind == "transfer" and (arguments or result):
