@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from sys import intern
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -74,14 +75,15 @@ def reliability_of(runs: Sequence[RunSummary]) -> Reliability:
 
 
 def attempt_of(run: Run) -> Attempt:
+    # Repeats say much the same, and a report holds them all, so equal texts are kept once.
     steps = run.steps
     return Attempt(
-        steps=tuple(step.name for step in steps),
-        arguments=tuple(step.arguments for step in steps),
-        output=run.output,
+        steps=tuple(intern(step.name) for step in steps),
+        arguments=tuple(intern(step.arguments) for step in steps),
+        output=intern(run.output),
         success=_SUCCEEDED.get(run.outcome),
         task_id=run.task_id,
-        input=run.input,
+        input=intern(run.input),
         id=run.id,
         workflow=run.workflow,
     )

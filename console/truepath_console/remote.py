@@ -4,8 +4,10 @@ import os
 import ssl
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import httpx
@@ -105,12 +107,20 @@ class ServerSource(Source):
                     del pending[:end]
 
     def load(self, requests: Iterable[ExportTraceServiceRequest]) -> tuple[int, int]:
+        def send(body: bytes) -> int:
+            headers = {"content-type": PROTOBUF, IMPORT_HEADER: "1"}
+            with self._request("POST", "/v1/traces", content=body, headers=headers) as response:
+                return ExportTraceServiceResponse.FromString(response.read()).partial_success.rejected_spans
+
         sent = rejected = 0
-        headers = {"content-type": PROTOBUF, IMPORT_HEADER: "1"}
-        for request in requests:
-            with self._request("POST", "/v1/traces", content=request.SerializeToString(), headers=headers) as response:
-                rejected += ExportTraceServiceResponse.FromString(response.read()).partial_success.rejected_spans
-            sent += sum(len(scope.spans) for resource in request.resource_spans for scope in resource.scope_spans)
+        # One at a time, to keep their order, while the next is read.
+        with ThreadPoolExecutor(1) as sender:
+            last = sender.submit(int)
+            for request in requests:
+                sent += sum(len(scope.spans) for resource in request.resource_spans for scope in resource.scope_spans)
+                rejected += last.result()
+                last = sender.submit(send, request.SerializeToString())
+            rejected += last.result()
         return sent - rejected, rejected
 
     def stored_traces(self, ids: Sequence[str]) -> dict[str, set[bytes]]:
@@ -159,9 +169,14 @@ def _credentials() -> dict[str, str]:
     return {"authorization": f"Bearer {token}"} if token else {}
 
 
-def _trust() -> ssl.SSLContext | bool:
-    if not (path := os.environ.get("TRUEPATH_CA_FILE")):
-        return True
+def _trust() -> ssl.SSLContext:
+    return _authorities(os.environ.get("TRUEPATH_CA_FILE", ""))
+
+
+@cache  # Loading them takes longer than most requests.
+def _authorities(path: str) -> ssl.SSLContext:
+    if not path:
+        return httpx.create_ssl_context()
     try:
         return ssl.create_default_context(cafile=path)
     except OSError:

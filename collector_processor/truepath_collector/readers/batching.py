@@ -14,7 +14,7 @@ def batched(requests: Iterable[Batchable]) -> Iterator[ExportTraceServiceRequest
     held = bytearray()
     for request in requests:
         encoded = request if isinstance(request, bytes) else request.SerializeToString()
-        if not held and BATCH_BYTES // 4 <= len(encoded) <= BATCH_BYTES:
+        if not held and BATCH_BYTES // 2 <= len(encoded) <= BATCH_BYTES:
             yield _parsed(request)
             continue
         for part in [encoded] if len(encoded) <= BATCH_BYTES else _split(_parsed(request)):
