@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from truepath._spans import Span
 
 _MAX_ITEMS = 1024
+_INPUTS = frozenset({wire.TOOL_ARGUMENTS, wire.INPUT})  # A span has at most one.
 _SHORTEST_SECRET = 4
 # Other libraries' attributes that hold ids, which have to stay distinct.
 _ID_KEYS = frozenset({"gen_ai.conversation.id", "session.id", wire.TASK_ID})
@@ -112,7 +113,8 @@ class Encoder:
         elif operation in (wire.MESSAGE, wire.HANDOFF, wire.READ, wire.WRITE):
             attributes[wire.NAME] = name
         for key, text in span.content.items():
-            attributes[key] = span.masked.get(key) or self._mask(text)
+            masked = span.masked_result if key == wire.TOOL_RESULT else span.masked_input if key in _INPUTS else ""
+            attributes[key] = masked or self._mask(text)
             self.size += len(text)
         if span.outcome:
             attributes[wire.OUTCOME] = span.outcome
@@ -157,7 +159,7 @@ class Encoder:
         for each in around:
             if each.secrets is None:
                 each.secrets = secrets
-                for key in each.content.keys() & {wire.TOOL_ARGUMENTS, wire.INPUT}:
+                for key in each.content.keys() & _INPUTS:
                     secrets |= self._runtime.masker.secrets_in(each.content[key])
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET and secret not in wire.MASKED:

@@ -13,9 +13,10 @@ def message(role: str, text: str) -> None:
     if outer := _in_run("message"):
         runtime = _runtime.get()
         said = runtime.text(text) if runtime.settings.capture else None
-        _note(outer, wire.MESSAGE, role, said)
+        note = _note(outer, wire.MESSAGE, role, said)
         if (hook := hooks.installed) and outer.run:
-            hook.message(outer.run, outer.agent, role, runtime.masker.mask(said or ""))
+            note.masked_input = runtime.masker.mask(said or "")
+            hook.message(outer.run, outer.agent, role, note.masked_input)
 
 
 @harmless(nothing)

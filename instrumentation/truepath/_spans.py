@@ -50,7 +50,7 @@ class Span(trace.NonRecordingSpan):
     extra: dict[str, Any] | None = None  # attributes that others have set
     secrets: set[str] | None = None  # what its error message must not quote
     call: StepCall | None = None
-    masked: dict[str, str] = {}  # noqa: RUF012 - content already masked for the hook; replaced before it is changed
+    masked_input = masked_result = ""  # content that has been masked already, for the hook
     captures_result = False
     foreign: Any = None  # the other library's span that this one stands for
     opener: object = None

@@ -47,8 +47,7 @@ class StepScope(Scope[Step]):
     def started(self, span: Span) -> None:
         if hook := hooks.installed:
             runtime = _runtime.get()
-            arguments = runtime.masker.mask(span.content.get(wire.TOOL_ARGUMENTS, ""))
-            span.masked = {wire.TOOL_ARGUMENTS: arguments}
+            span.masked_input = arguments = runtime.masker.mask(span.content.get(wire.TOOL_ARGUMENTS, ""))
             try:
                 if span.run:
                     span.call = hooks.StepCall(span.run, span.agent, span.name, arguments)
@@ -71,11 +70,10 @@ class StepScope(Scope[Step]):
 
     def ended(self, span: Span) -> None:
         if (call := span.call) and (hook := hooks.installed):
+            span.call = None  # The span may wait a while to be sent.
             call.paused = span.outcome == wire.PAUSED
             call.ok = not span.error and not call.paused
-            call.result = span.masked[wire.TOOL_RESULT] = _runtime.get().masker.mask(
-                span.content.get(wire.TOOL_RESULT, "")
-            )
+            call.result = span.masked_result = _runtime.get().masker.mask(span.content.get(wire.TOOL_RESULT, ""))
             hook.after_step(call)
 
     def handle(self, span: Span | None) -> Step:

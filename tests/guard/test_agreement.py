@@ -31,11 +31,20 @@ CONDITIONS = (
     "size(P.calls) < 2",
     "P.calls.all(x, x.args.amount < 90)",
     "P.calls.exists(x, x.result == 'pass') || args.amount < 30",
-    "user.text.contains('yes')",
+    "!P.calls.exists(x, x.result == 'deny')",
+    "P.calls[1].args.amount < 80",
+    "P.calls.reverse().slice(0, math.least(2, size(P.calls))).exists(x, x.agent == 'ann')",
+    "user.text.matches('^yes')",
     "args.amount <= run.input.limit",
     "run.task_id == 't1'",
 )
-WHENS = ("args.amount > 40", "P.args.amount > 40", "P.result == 'deny'", "P.args.amount > 40 && Q.result == 'pass'")
+WHENS = (
+    "args.amount > 40",
+    "size(P.calls) > 2",
+    "P.args.amount > 40",
+    "P.result == 'deny'",
+    "P.args.amount > 40 && Q.result == 'pass'",
+)
 RESULTS = (
     "pass",
     "pass",

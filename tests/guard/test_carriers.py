@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import zlib
 from base64 import urlsafe_b64decode
@@ -27,7 +28,7 @@ def carried(headers):
 
 
 def opened(headers):
-    return zlib.decompress(urlsafe_b64decode(carried(headers).removeprefix("1.") + "==")).decode()
+    return "".join(zlib.decompress(urlsafe_b64decode(part + "==")).decode() for part in carried(headers).split(".")[1:])
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +96,49 @@ def test_once_debits_are_left_out_a_count_blocks_unless_the_limit_is_raised():
     with pytest.raises(truepath.Blocked, match="repeat:debit cannot be checked"):
         batch()
     batch(max_carrier_bytes=50_000)
+
+
+def test_calls_packed_for_one_hand_off_are_up_to_date_in_the_next():
+    with truepath.run("checkout"):
+        do("auth")
+        with truepath.step("risk_check", arguments={"order_id": "slow"}) as slow:
+            for number in range(70):
+                do("risk_check", "pass", order_id=number)
+            with elsewhere(truepath.handoff(to="risk")) as early:
+                assert "without waiting" in str(blocked("debit", order_id="slow"))
+                do("risk_check", "pass", order_id="theirs")
+            slow.set_result("pass")
+        for number in range(70, 140):
+            do("risk_check", "pass", order_id=number)
+        truepath.reply()
+        truepath.join(early.reply())  # Their call goes in among those that were packed.
+        with elsewhere(truepath.handoff(to="ledger")):
+            for order in ("slow", "theirs", *range(140)):
+                do("debit", order_id=order)
+
+
+@pytest.mark.parametrize("width", [1, 60, 300])
+@pytest.mark.parametrize("limit", [512, 4096])
+def test_a_carrier_holds_the_newest_calls_whatever_their_size(width, limit):
+    orders = [random.Random(number).randbytes(width).hex() + f"x{number}" for number in range(700)]
+    with guard.install(CHECKOUT, max_carrier_bytes=limit), truepath.run("checkout"):
+        for order in orders:
+            screen(order)
+        text = carried(headers := truepath.handoff(to="ledger"))
+    assert (limit * 0.7 if limit > 512 else 0) < len(text) <= limit
+    assert (orders[-1] in opened(headers)) == (2 * width < limit // 4) and orders[0] not in opened(headers)
+
+
+def test_a_carrier_that_lost_its_last_block_is_not_believed():
+    with truepath.run("checkout"):
+        screen()
+        do("debit", order_id="a")
+        for _ in range(40):
+            screen()
+        headers = truepath.handoff(to="ledger")
+    text = carried(headers)
+    with elsewhere({wire.CARRIER: headers[wire.CARRIER].replace(text, text.rpartition(".")[0])}):
+        assert "cannot be checked" in str(blocked("debit", order_id="a"))
 
 
 def test_a_long_chain_of_hand_offs_does_not_grow_the_carrier():

@@ -5,7 +5,7 @@ either removes it or updates it when it ends. Either way a question costs the sa
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from truepath_analytics.fidelity.content import Gap, Texts
 from truepath_analytics.fidelity.entries import MESSAGE, STEP, Contents, Entry, Trail, count_before
@@ -17,13 +17,21 @@ from truepath_analytics.runs.model import MAX_CLOCK_SKEW_NS, Call, Kind, Run, pr
 SKEWED = Gap("unknown", "is on another host, and the clocks are too close to tell the order")
 UNMATCHED = Gap("unknown", "cannot be matched, as a field to compare was not captured, or was cut or masked")
 NO_MESSAGES = Gap("unknown", "cannot be seen, as this run's messages were not captured")
+UNHEARD = Gap("unknown", "may have been called in a part of the run that this process has not been told about")
 
 FEW = 8  # So many calls are quicker to go through than to index.
 
 Before = tuple[Entry | None, Gap | None]  # the latest call sure to precede another, and why a later one might too
 
+_UNCLAIMED = ("unclaimed",)
+_NOT_ASKED: tuple[Entry | None, Step | None, str, Before] = None, None, "", (None, None)
+
 
 class Calls:
+    # Only a guard sets these.
+    missing_until: Mapping[str, int] = {}  # by step: a carrier may have left out calls that began by then
+    checked: Entry | None = None  # the call that is about to run, which all that have ended precede
+
     def __init__(
         self, process: Process, run: Run, texts: tuple[Texts, Texts] | None = None, trail: Trail | None = None
     ) -> None:
@@ -37,6 +45,7 @@ class Calls:
         self.tried = Shelves(contents)  # by step; and all that is not a step, by its kind
         self.done = self.ended = Shelves(contents)  # A guard's calls in flight are done, but have not ended.
         self._untested: dict[str, dict[Entry, None]] = {}  # for each `when`, the calls that it has yet to see
+        self._asked = _NOT_ASKED
         self._hosts: dict[str, set[str]] = {}
         self._timelines: dict[int, Timeline] = {}
 
@@ -46,6 +55,7 @@ class Calls:
         return self.entries[-1]
 
     def extend(self, calls: Iterable[Call]) -> None:
+        self._forget()
         entries, matching, by_row = self.entries, self.process.matching, self._by_row
         for call in calls:
             slot = position = len(entries)
@@ -59,7 +69,7 @@ class Calls:
 
     def remove(self, entry: Entry) -> None:
         """Takes back a call that did not happen after all."""
-        self._timelines.clear()
+        self._forget()
         if entry.call.kind is not STEP:
             self.tried.remove((entry.call.kind,), entry)
             self.tried.remove(_UNCLAIMED, entry)
@@ -78,10 +88,14 @@ class Calls:
         self._arguments[entry.position], self._results[entry.position] = entry.call.arguments, entry.call.result
         self._file(entry)
 
-    def _file(self, entry: Entry) -> None:
-        call = entry.call
+    def _forget(self) -> None:
+        """What was worked out from the calls so far."""
+        self._asked = _NOT_ASKED
         if self._timelines or self._hosts:
             self._timelines, self._hosts = {}, {}
+
+    def _file(self, entry: Entry) -> None:
+        call = entry.call
         if call.kind is not STEP:
             self.tried.add((call.kind,), entry)
             if not call.ok and call.kind is Kind.HANDOFF:
@@ -91,8 +105,11 @@ class Calls:
             if call.ok:
                 self.done.add(step, entry)
             if step in self.process.watchers:
-                for watcher in self.process.watchers[step]:
-                    self._untested.setdefault(watcher, {})[entry] = None
+                self._show_to_watchers(step, entry)
+
+    def _show_to_watchers(self, step: str, entry: Entry) -> None:
+        for watcher in self.process.watchers[step]:
+            self._untested.setdefault(watcher, {})[entry] = None
 
     def of_kind(self, kind: Kind) -> Sequence[Entry]:
         """Any kind but steps."""
@@ -100,15 +117,17 @@ class Calls:
 
     def like(self, entry: Entry, fields: Sequence[str], lacking: Lacking) -> Match:
         match: Match = ()
+        labels = entry.labels
         for field in fields:
-            match += ((field, self.contents.label(entry, field), lacking),)
+            match += ((field, labels[field] if field in labels else self.contents.label(entry, field), lacking),)
         return match
 
     def predecessor_match(self, step: Step, other: str, entry: Entry) -> Match:
         """What a call of `other` must share with this call of `step`."""
         match: Match = ()
+        labels = entry.labels
         for field, lacking in step.shares[other] if other in step.shares else self.process.shared(step, other):
-            match += ((field, self.contents.label(entry, field), lacking),)
+            match += ((field, labels[field] if field in labels else self.contents.label(entry, field), lacking),)
         return match
 
     def unseen(self, step: str) -> Gap | None:
@@ -132,16 +151,30 @@ class Calls:
                 break
         return None
 
+    def predecessor(self, step: Step, other: str, entry: Entry) -> Before:
+        """The call of `other` that this call of `step` follows. A step's rules often ask in turn for the same one."""
+        asked = self._asked
+        if asked[0] is entry and asked[1] is step and asked[2] == other:
+            return asked[3]
+        is_keyed = step.shares.get(other) != ()
+        found = self.before(other, entry, self.predecessor_match(step, other, entry) if is_keyed else ())
+        self._asked = entry, step, other, found
+        return found
+
     def before(self, step: str, entry: Entry | None, match: Match) -> Before:
         """The latest successful, matching call of a step that precedes this call, or the run's end."""
-        if not (found := self.ended.find(step, match)):
-            return None, self.unseen(step)
-        entries, sure = found[0]
-        if sure and len(found) == 1:
+        found = self.ended.find(step, match)
+        if len(found) == 1 and step not in self.missing_until:
+            entries, sure = found[0]
             last = entries[-1]
-            if entry is None or (last.position < entry.position and precedes(last.call, entry.call)):
+            if sure and (
+                entry is self.checked or (entry and last.position < entry.position and precedes(last.call, entry.call))
+            ):
                 return last, None
-        return self._before_among(step, found, entry)
+        latest, doubt = self._before_among(step, found, entry) if found else (None, self.unseen(step))
+        if step in self.missing_until and not (latest and latest.call.start > self.missing_until[step]):
+            return latest, UNHEARD
+        return latest, doubt
 
     def _before_among(self, step: str, found: Found, entry: Entry | None) -> Before:
         latest, doubted, doubt = None, -1, None
@@ -188,21 +221,21 @@ class Calls:
 
     def preceding(self, entries: Sequence[Entry], entry: Entry | None) -> Ended:
         """Those of these calls that are sure to precede this one."""
-        if entry is None:
-            return Ended((), entries)
+        if entry is None or entry is self.checked:
+            return ((entries, len(entries)),), ()
+        return self._preceding(entries, entry)
+
+    def _preceding(self, entries: Sequence[Entry], entry: Entry) -> Ended:
         count = count_up_to(entries, entry)
         if count > FEW and (told := self.timeline(entries).ended(entry, entries[count - 1].position)):
             return told[0]
-        return Ended((), [each for each in entries[:count] if precedes(each.call, entry.call)])
+        return (), [each for each in entries[:count] if precedes(each.call, entry.call)]
 
     def timeline(self, entries: Sequence[Entry]) -> Timeline:
         """Of a shelf's calls."""
         if id(entries) not in self._timelines:
             self._timelines[id(entries)] = Timeline(entries)
         return self._timelines[id(entries)]
-
-
-_UNCLAIMED = ("unclaimed",)
 
 
 def count_up_to(entries: Sequence[Entry], entry: Entry) -> int:

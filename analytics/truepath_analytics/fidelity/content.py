@@ -59,7 +59,7 @@ def mark_in(value: Any) -> Gap | None:
     """Why some part of a value, at any depth, is hidden."""
     if isinstance(value, Gap):
         return value
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         gaps: list[Gap] = []
         try:
             value = orjson.dumps(value, default=gaps.append, option=orjson.OPT_PASSTHROUGH_DATACLASS).decode()

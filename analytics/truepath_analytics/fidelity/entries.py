@@ -10,7 +10,6 @@ from truepath_analytics.fidelity.content import (
     HIDDEN_VALUE,
     MARK,
     NO_VALUE,
-    Gap,
     Labels,
     Probe,
     Texts,
@@ -62,15 +61,22 @@ class Contents:
 
     def label(self, entry: Entry, field: str) -> int:
         """A number for the field's value, so that rules can compare and index values without seeing them."""
-        if (label := entry.labels.get(field)) is None:
-            label = entry.labels[field] = NO_VALUE if entry.call.kind is MESSAGE else self.ask(_field, (entry, field))
+        if field in entry.labels:
+            return entry.labels[field]
+        if entry.call.kind is MESSAGE:
+            label = NO_VALUE
+        elif self.trail is None:
+            label = _field((entry, field), self.arguments, self.results, self._labels)
+        else:
+            label = self.ask(_field, (entry, field))
+        entry.labels[field] = label
         return label
 
     def text_label(self, entry: Entry) -> int:
         """A number for the whole text of a note, such as the version of a read."""
         return self.ask(_text, entry.slot)
 
-    def value(self, entry: Entry, field: str) -> Any | Gap:
+    def value(self, entry: Entry, field: str) -> Any:
         """A field's value, for messages only: no rule may decide by it."""
         return _value(entry, field, self.arguments, self.results)
 

@@ -10,8 +10,8 @@ from cel_expr_python import cel
 
 from truepath_analytics.fidelity.content import Gap, Labels, Probe, Texts
 from truepath_analytics.fidelity.entries import Entry
-from truepath_analytics.fidelity.language import compile_expression, compile_part, suggest
-from truepath_analytics.fidelity.sources import PARTS, RUN, Holed, Reader, Source, plain
+from truepath_analytics.fidelity.language import compile_expression, compile_part, intact, suggest
+from truepath_analytics.fidelity.sources import PARTS, RUN, Holed, Reader, Sample, Source, plain
 from truepath_analytics.fidelity.syntax import Comparison, Path
 
 _NOT_THERE = re.compile(r"Key not found in map|Applying SELECT to non-message|Index error")
@@ -40,7 +40,7 @@ class Expression:
         for each in self.sources:
             if each.is_calls and len(each.keys) == 1 and (loop := each.path.quantifier):
                 alone = _Program(self.source, compile_part(loop), [each.path], [], hypothetical=False)
-                each.sort_of = partial(_sort_of, alone, each)
+                each.sample_of = partial(_sample_of, alone, each, {})
 
     def values(self, readers: Sequence[Reader], arguments: Texts, results: Texts) -> dict[str, object]:
         """What it read, by path."""
@@ -48,10 +48,29 @@ class Expression:
         return {str(p): plain(v) for p, v in zip(self.paths, found, strict=True) if not isinstance(v, Gap)}
 
 
-def _sort_of(loop: "_Program", source: Source, entry: Entry, arguments: Texts, results: Texts, _: Labels) -> Hashable:
-    """What an `all` or an `exists` makes of one call, and what is hidden in it."""
+def _sample_of(
+    loop: "_Program",
+    source: Source,
+    samples: dict[Hashable, Sample],
+    entry: Entry,
+    arguments: Texts,
+    results: Texts,
+    labels: Labels,
+) -> Sample:
+    """Calls are of one sort if an `all` or an `exists` makes the same of them, and the same is hidden in them."""
     value = source.read_list([entry], arguments, results)
-    return loop.decide_whole([value]), value.gap if type(value) is Holed else None
+    sort = loop.decide_whole([value]), value.gap if type(value) is Holed else None
+    if (sample := samples.get(sort)) is None:
+        if len(samples) >= _REMEMBERED:  # Errors can quote values, so there may be any number of sorts.
+            samples.clear()
+        sample = samples[sort] = Sample(value)
+    return sample
+
+
+def _sampled(value: object) -> Any:
+    if type(value) is not Sample:
+        raise TypeError("a gap is not JSON")
+    return value.value
 
 
 class _Program:
@@ -95,7 +114,7 @@ class _Program:
             if (
                 (other_kind is int or other_kind is float) and -_EXACT < one < _EXACT and -_EXACT < other < _EXACT
                 if kind is int or kind is float
-                else kind is str and other_kind is str and "\0" not in one and "\0" not in other
+                else kind is str and other_kind is str
             ):
                 key += kind, other_kind, one < other, one == other
             else:
@@ -108,8 +127,8 @@ class _Program:
     def decide_whole(self, values: Sequence[Any]) -> Truth:
         """For values that are objects or arrays."""
         try:
-            key = orjson.dumps(values, option=orjson.OPT_PASSTHROUGH_DATACLASS)
-        except orjson.JSONEncodeError:  # It holds a gap.
+            key = orjson.dumps(values, default=_sampled, option=orjson.OPT_PASSTHROUGH_DATACLASS)
+        except orjson.JSONEncodeError:
             return self._decide(values)
         if len(key) > _LONGEST_KEY:
             return self._decide(values)
@@ -123,7 +142,8 @@ class _Program:
         return answer
 
     def _decide(self, values: Sequence[Any]) -> Truth:
-        data = {path.variable: plain(v) for path, v in zip(self._paths, values, strict=True) if type(v) is not Gap}
+        given = zip(self._paths, values, strict=True)
+        data = {path.variable: intact(plain(value)) for path, value in given if type(value) is not Gap}
         try:
             outcome = self._program.eval(data=data)
             answer = outcome.value()

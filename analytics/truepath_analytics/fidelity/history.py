@@ -1,18 +1,17 @@
 """A run's calls as expressions see them: which call each name stands for, and whether a `when` holds."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
 
-from truepath_analytics.fidelity.calls import FEW, UNMATCHED, Calls, count_up_to
-from truepath_analytics.fidelity.content import NOT_CAPTURED, Gap, parse
-from truepath_analytics.fidelity.entries import Entry, position_of
+from truepath_analytics.fidelity.calls import UNHEARD, UNMATCHED, Calls, count_up_to
+from truepath_analytics.fidelity.content import NOT_CAPTURED, Gap, Probe, parse
+from truepath_analytics.fidelity.entries import Contents, Entry, position_of
 from truepath_analytics.fidelity.expression import Expression, Truth
 from truepath_analytics.fidelity.results import Judgements
 from truepath_analytics.fidelity.shelves import Found, Match, any_sure
-from truepath_analytics.fidelity.sources import Reader, Source
+from truepath_analytics.fidelity.sources import Reader, Sample, Source
 from truepath_analytics.fidelity.steps import Step
 from truepath_analytics.runs.model import precedes
 
@@ -23,7 +22,7 @@ _NO_CALL: Reader = None, Gap("no_call", "needs the call")
 class History(Calls):
     judgements: Judgements = {}  # noqa: RUF012 - this and the next are replaced, never changed
     _doubts: Mapping[str, Gap] = {}
-    _witnesses: "dict[tuple[Source, int], _Witnesses] | None" = None
+    _samplers: "dict[tuple[Source, int], _Sampler] | None" = None
     _run_value: dict[str, Any] | None = None
 
     def evaluate(
@@ -49,40 +48,62 @@ class History(Calls):
                     readers.append((source.read, entry) if entry else _NO_CALL)
                 continue
             itself = entry if as_named and entry and other in entry.steps else None
-            if itself and not source.is_calls:
-                readers.append((source.read, itself))
-                continue
-            match = self.predecessor_match(step, other, entry) if entry else ()
-            if key and not self.process.steps[other].message:
-                match = _joined(match, key)
             if source.is_calls:
-                readers.append(self.read_calls(source, entry, match, itself, in_full))
+                is_keyed = key or step.shares.get(other) != ()
+                match = self._match(step, other, entry, key) if is_keyed else ()
+                readers.append(self._read_calls(source, entry, match, itself, in_full))
+            elif itself:
+                readers.append((source.read, itself))
             else:
-                found, doubt = self.before(other, entry, match)
+                if entry and not key:
+                    found, doubt = self.predecessor(step, other, entry)
+                else:
+                    found, doubt = self.before(other, entry, self._match(step, other, entry, key))
                 readers.append((None, doubt) if doubt else (source.read, found) if found else _NEVER)
         return readers
 
-    def read_calls(
+    def _match(self, step: Step, other: str, entry: Entry | None, key: Match) -> Match:
+        if other not in self.ended.all:
+            return ()  # There is nothing to match, so the call need not be read.
+        match = self.predecessor_match(step, other, entry) if entry else ()
+        if not key or self.process.steps[other].message:
+            return match
+        fields = [field for field, _, _ in match]
+        return (*match, *[part for part in key if part[0] not in fields])
+
+    def _read_calls(
         self, source: Source, entry: Entry | None, match: Match, itself: Entry | None, in_full: bool
     ) -> Reader:
-        if not (found := self.ended.find(source.step, match)):
-            if doubt := self.unseen(source.step):
+        step = source.step
+        if step in self.missing_until:
+            return None, UNHEARD
+        if not (found := self.ended.find(step, match)):
+            if doubt := self.unseen(step):
                 return None, doubt
             if not itself:
                 return source.of_no_calls
-        elif doubt := self._doubt_about_calls(source.step, found, entry):
-            return None, doubt
-        calls: list[Entry] = []
-        count = int(itself is not None)
-        for entries, sure in found:
-            if sure and source.counts:
-                count += self.preceding(entries, entry).count_all()
-            elif sure and (in_full or len(entries) <= FEW):
-                calls += self.preceding(entries, entry).listed()
-            elif sure:
-                calls += self._enough(source, entries, entry)
+        elif match or (entry and entry.call.host):  # Only hidden fields and skewed clocks leave any doubt.
+            if doubt := self._doubt_about_calls(step, found, entry):
+                return None, doubt
+            found = [each for each in found if each[1]]
         if source.counts:
+            count = 1 if itself else 0
+            for entries, _ in found:
+                heads, others = self.preceding(entries, entry)
+                count += len(others)
+                for _, so_many in heads:
+                    count += so_many
             return None, count
+        # A guard's calls join a list as they end, at any place in it, so it can sample only a whole list.
+        if source.sample_of and not in_full and self.checked in (None, entry):
+            return None, source.of_samples(self._samples(source, found, entry, itself))
+        calls: list[Entry] = []
+        for entries, _ in found:
+            if in_full or source.first is source.last is None:
+                heads, others = self.preceding(entries, entry)
+                calls += [*(each for head, count in heads for each in head[:count]), *others]
+            else:
+                calls += _outermost(source, entries, entry)
         calls.sort(key=position_of)
         return source.read_list, [*calls, itself] if itself else calls
 
@@ -94,23 +115,22 @@ class History(Calls):
                 return UNMATCHED
         return None
 
-    def _enough(self, source: Source, entries: Sequence[Entry], entry: Entry | None) -> list[Entry]:
-        """Of the many calls that precede this one, as few as give the same answer."""
-        if source.first is not None or source.last is not None:
-            places = range(count_up_to(entries, entry) if entry else len(entries))
-            calls = map(entries.__getitem__, places if source.last is None else reversed(places))
-            preceding = (each for each in calls if entry is None or precedes(each.call, entry.call))
-            return list(islice(preceding, source.first if source.last is None else source.last))
-        ended = self.preceding(entries, entry)
-        if not source.sort_of:
-            return ended.listed()
-        self._witnesses = known = self._witnesses or {}
-        witnesses = list(ended.others)
-        for head, count in ended.heads:
-            if (each := known.get((source, id(head)))) is None:
-                each = known[source, id(head)] = _Witnesses(head)
-            witnesses += each.among(count, source, self)
-        return witnesses
+    def _samples(self, source: Source, found: Found, entry: Entry | None, itself: Entry | None) -> tuple[Sample, ...]:
+        """To `all` and `exists`, calls that give the same answer are as good as one. This has one of each sort."""
+        assert source.sample_of
+        self._samplers = samplers = self._samplers or {}
+        samples: dict[Sample, None] = {}
+        for entries, _ in found:
+            heads, others = self.preceding(entries, entry)
+            for head, count in heads:
+                if (sampler := samplers.get((source, id(head)))) is None:
+                    sampler = samplers[source, id(head)] = _Sampler(head, source.sample_of, self.contents)
+                sampler.add_first(count, samples)
+            for each in others:
+                samples[self.contents.ask(source.sample_of, each)] = None
+        if itself:
+            samples[self.contents.ask(source.sample_of, itself)] = None
+        return tuple(samples)
 
     def applies(self, step: Step, entry: Entry | None, key: Match) -> Truth:
         """Whether a step's `when` holds: at this call if it reads the call, else at some call that it names."""
@@ -140,17 +160,17 @@ class History(Calls):
         return self._run_value
 
 
-class _Witnesses:
-    """To `all` and `exists`, calls that give the same answer are as good as one. This finds the first of each sort."""
+class _Sampler:
+    """Finds the sorts of call in a list, reading each call once."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[Entry], sample_of: Probe[Entry, Sample], contents: Contents) -> None:
         self._entries = entries  # A guard's list grows, and not only at its end.
+        self._sample_of, self._contents = sample_of, contents
         self._seen: set[Entry] = set()
-        self._firsts: dict[Hashable, tuple[int, Entry]] = {}
+        self._ranks: dict[Sample, int] = {}  # of the first call of each sort
 
-    def among(self, count: int, source: Source, calls: Calls) -> list[Entry]:
-        """Among the first so many."""
-        assert source.sort_of
+    def add_first(self, count: int, samples: dict[Sample, None]) -> None:
+        """Adds the sorts of the first so many calls."""
         seen, index = self._seen, count
         new: list[Entry] = []
         while len(seen) + len(new) < count:
@@ -158,16 +178,26 @@ class _Witnesses:
             if self._entries[index] not in seen:
                 new.append(self._entries[index])
         for entry in reversed(new):
-            self._firsts.setdefault(calls.contents.ask(source.sort_of, entry), (len(seen), entry))
+            self._ranks.setdefault(self._contents.ask(self._sample_of, entry), len(seen))
             seen.add(entry)
-        return [entry for rank, entry in self._firsts.values() if rank < count]
+        for sample, rank in self._ranks.items():
+            if rank < count:
+                samples[sample] = None
+
+
+def _outermost(source: Source, entries: Sequence[Entry], entry: Entry | None) -> list[Entry]:
+    """Of the calls that precede this one, the first few or the last few."""
+    places = range(count_up_to(entries, entry) if entry else len(entries))
+    wanted = source.first if source.last is None else source.last
+    calls: list[Entry] = []
+    for place in places if source.last is None else reversed(places):
+        if len(calls) == wanted:
+            break
+        if entry is None or precedes(entries[place].call, entry.call):
+            calls.append(entries[place])
+    return calls
 
 
 def holds(truth: Truth) -> Truth:
     """A `when` that needs something which is not there is false."""
     return False if type(truth) is Gap and truth.kind != "unknown" else truth
-
-
-def _joined(match: Match, key: Match) -> Match:
-    fields = [field for field, _, _ in match]
-    return (*match, *[part for part in key if part[0] not in fields])

@@ -3,18 +3,22 @@
 import operator
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Any
 
+import orjson
+import re2
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_strings
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
+from google.protobuf.wrappers_pb2 import StringValue
 
-from truepath_analytics.fidelity.syntax import ARITHMETIC, Comparison, Path, rewrite
+from truepath_analytics.fidelity.syntax import ARITHMETIC, MATCHES, Comparison, Path, rewrite
 
 _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.mod)
 
@@ -60,6 +64,20 @@ def compile_part(serialised: bytes) -> cel.Expression:
     return _environment(frozenset()).deserialize(serialised)
 
 
+def intact(value: Any) -> Any:
+    """The library cuts a Python string off at a NUL, so that "pass\\0ed" would equal 'pass'. Protobuf's it keeps."""
+    if type(value) is str:
+        return StringValue(value=value) if "\0" in value else value
+    if type(value) is not dict and type(value) is not list:
+        return value
+    with suppress(orjson.JSONEncodeError):
+        if b"\\u0000" not in orjson.dumps(value):
+            return value
+    if isinstance(value, list):
+        return [intact(item) for item in value]
+    return {key.replace("\0", "\N{SYMBOL FOR NULL}"): intact(item) for key, item in value.items()}
+
+
 def _problems(error: RuntimeError) -> list[str]:
     return re.findall(r"ERROR: <input>:-?\d+:-?\d+: (.*)", str(error)) or [str(error)]
 
@@ -91,12 +109,30 @@ def _for_cel(value: Any) -> Any:
     return value
 
 
+def _matches(text: str, pattern: str) -> bool:
+    """The library has RE2 too, but compiles the pattern at every evaluation, which takes ten times as long."""
+    return _compiled(pattern)(text.encode()) is not None
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Callable[[bytes], object]:
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    try:
+        return re2.compile(pattern.encode(), options).search  # type: ignore[no-any-return]
+    except re2.error as error:
+        raise ValueError(f"invalid regular expression: {error.args[0].decode(errors='replace')}") from None
+
+
 @cache
 def _extensions() -> list[Any]:
     functions = [
         cel.FunctionDecl(name, [cel.Overload(name, cel.Type.DYN, [cel.Type.DYN] * 2, impl=_arithmetic(apply))])
         for name, apply in zip(ARITHMETIC.values(), _OPERATORS, strict=True)
     ]
+    text = cel.Type.STRING
+    matches = cel.Overload(MATCHES, cel.Type.BOOL, [text, text], is_member=True, impl=_matches)
+    functions.append(cel.FunctionDecl(MATCHES, [matches]))
     standard = [ext_bindings.ExtBindings(), ext_lists.ExtLists(), ext_math.ExtMath(), ext_strings.ExtStrings()]
     return [*standard, cel.CelExtension("arithmetic", functions)]
 

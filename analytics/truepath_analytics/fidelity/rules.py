@@ -13,7 +13,6 @@ from truepath_analytics.fidelity.history import History, holds
 from truepath_analytics.fidelity.python_rules import PythonRule
 from truepath_analytics.fidelity.results import Dimension, Severity
 from truepath_analytics.fidelity.schemas import Schema
-from truepath_analytics.fidelity.shelves import Match
 from truepath_analytics.fidelity.steps import Step, fits
 from truepath_analytics.runs.model import Call, Kind, precedes
 
@@ -116,15 +115,15 @@ class Order(CallRule):
             key = history.like(entry, after.per, "anything") if after.when.steps else ()
             if not (applies := holds(history.evaluate(after.when, self.owner, entry, key, True))):
                 return None
-        match = history.predecessor_match(self.owner, after.id, entry)
-        found, doubt = history.before(after.id, entry, match)
+        found, doubt = history.predecessor(self.owner, after.id, entry)
         if found:
             return True
         if doubt:
             return Gap("unknown", f"{after.id} {doubt.reason}")
-        return history.outstanding(entry) or provided(applies, Breach(self._explain, history, entry, match))
+        return history.outstanding(entry) or provided(applies, Breach(self._explain, history, entry))
 
-    def _explain(self, history: History, entry: Entry, match: Match) -> Account:
+    def _explain(self, history: History, entry: Entry) -> Account:
+        match = history.predecessor_match(self.owner, self.after.id, entry)
         values = field_values(history, entry, [name for name, _, _ in match])
         for name in self.owner.follows[self.after.id]:
             if history.contents.value(entry, name) is ABSENT:

@@ -1,7 +1,7 @@
 """Calls filed by step and by the values of their fields, so that finding a match never means reading the whole run."""
 
 from bisect import insort
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 from typing import Literal
 
@@ -41,7 +41,11 @@ class Shelves:
             insort(entries, entry, key=position_of)
         if shelf in self._indexes:
             for fields, index in self._indexes[shelf].items():
-                self._index(index, fields, entry)
+                label = entry.labels.get(fields)  # type: ignore[arg-type]
+                if label is None or label in index:
+                    self._index(index, fields, entry)
+                else:  # the first call for its payment, say
+                    index[label] = [entry]
 
     def remove(self, shelf: Hashable, entry: Entry) -> None:
         """Takes a call off the shelf, if it is there. Its labels must be those that it was filed by."""
@@ -50,7 +54,7 @@ class Shelves:
             return
         del entries[at]
         for fields, index in self._indexes.get(shelf, {}).items():
-            for key in self._keys(fields, entry):
+            for key in (entry.labels[fields],) if isinstance(fields, str) else self._keys(fields, entry):
                 del index[key][count_before(index[key], entry.position)]
 
     def find(self, shelf: Hashable, match: Match) -> Found:
@@ -58,25 +62,23 @@ class Shelves:
             return ()
         if not match:
             return ((entries, True),)
-        if len(match) == 1:
-            field, label, lacking = match[0]
-            try:
-                index = self._indexes[shelf][field]
-            except KeyError:
-                index = self._new_index(shelf, field)
-            if label >= 0 and not index.get(HIDDEN_VALUE):  # nearly always, and three times as fast
+        field, label, lacking = match[0]
+        if label >= 0 and len(match) == 1:  # nearly always, and five times as fast
+            indexes = self._indexes.get(shelf)
+            index = (indexes and indexes.get(field)) or self._new_index(shelf, field)
+            if HIDDEN_VALUE not in index or not index[HIDDEN_VALUE]:
                 same, without = index.get(label), lacking == "anything" and index.get(NO_VALUE)
                 if same:
                     return ((same, True), (without, True)) if without else ((same, True),)
                 return ((without, True),) if without else ()
-        match = tuple([part for part in match if part[1] != NO_VALUE or part[2] != "anything"])
+        return self._find_any(shelf, [part for part in match if part[1] != NO_VALUE or part[2] != "anything"])
+
+    def _find_any(self, shelf: Hashable, match: Sequence[tuple[str, int, Lacking]]) -> Found:
         if not match:
-            return ((entries, True),)
-        fields = match[0][0] if len(match) == 1 else tuple([field for field, _, _ in match])
+            return ((self.all[shelf], True),)
+        fields = tuple([field for field, _, _ in match])
         index = self._indexes.get(shelf, {}).get(fields) or self._new_index(shelf, fields)
         choices = [_choices(label, lacking) for _, label, lacking in match]
-        if len(choices) == 1:
-            return [(found, sure) for label, sure in choices[0].items() if (found := index.get(label))]
         return [
             (found, all(map(dict.get, choices, labels))) for labels in product(*choices) if (found := index.get(labels))
         ]
@@ -89,7 +91,7 @@ class Shelves:
         return index
 
     def _index(self, index: _Index, fields: _Fields, entry: Entry) -> None:
-        for key in self._keys(fields, entry):
+        for key in (self._contents.label(entry, fields),) if isinstance(fields, str) else self._keys(fields, entry):
             if not (entries := index.get(key)):
                 index[key] = [entry]
             elif entries[-1].position < entry.position:
@@ -97,11 +99,9 @@ class Shelves:
             else:
                 insort(entries, entry, key=position_of)
 
-    def _keys(self, fields: _Fields, entry: Entry) -> Sequence[int | tuple[int, ...]]:
-        if isinstance(fields, str):
-            label = self._contents.label(entry, fields)
-            return (label,) if label == NO_VALUE else (label, _SOME_VALUE)
-        return list(product(*[self._keys(field, entry) for field in fields]))  # type: ignore[arg-type]
+    def _keys(self, fields: tuple[str, ...], entry: Entry) -> Iterator[tuple[int, ...]]:
+        labels = [self._contents.label(entry, field) for field in fields]
+        return product(*[(label,) if label == NO_VALUE else (label, _SOME_VALUE) for label in labels])
 
 
 def _choices(label: int, lacking: Lacking) -> dict[int, bool]:

@@ -1,7 +1,8 @@
 """Where an expression's paths get their values: from a call, a list of calls, or the run."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from truepath_analytics.fidelity.content import (
@@ -36,8 +37,18 @@ class Holed:
     gap: Gap
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """What was read from some calls, standing for all calls that give the same answer. Unlike a list, it is a key."""
+
+    value: Any
+
+
 def plain(value: Any) -> Any:
-    return value.value if type(value) is Holed else [] if type(value) is tuple else value
+    return value.value if type(value) is Holed or type(value) is Sample else value
+
+
+_NO_CALLS = Sample([])
 
 
 class Source:
@@ -54,8 +65,12 @@ class Source:
         # When a few of a long list of calls give the same answer: the first or last so many, or one of each sort.
         self.first: int | None = None
         self.last = path.last if keys == ("calls",) else None
-        self.sort_of: Probe[Entry, Hashable] | None = None
+        self.sample_of: Probe[Entry, Sample] | None = None
+        self.of_samples = lru_cache(maxsize=256)(_joined)
         if self.is_calls:
+            use = path.use
+            self._each = None if use.whole or use.searched or use.fields else use.each  # how each call is used
+            self._parts = parts_read((), self._each) if self._each else PARTS
             if len(keys) > 1 or path.mode == "has":
                 self.first = max(0, keys[1] + 1) if len(keys) > 1 and isinstance(keys[1], int) else 0
             self.of_no_calls: Reader = None, 0 if self.counts else self.read_list((), (), ())
@@ -73,10 +88,26 @@ class Source:
         if path.mode == "has":
             return True
         if not entries:
-            return ()  # Unlike a list, it lets the answer be remembered.
-        use = path.use.each if path.use.each and not (path.use.whole or path.use.searched) else Use(whole=True)
-        parts = parts_read((), use)
-        return _extract(path, (), [_record(entry, parts, arguments, results) for entry in entries])
+            return _NO_CALLS
+        holes: list[Gap] = []
+        if self._each is None:
+            value = _project([_record(entry, PARTS, arguments, results) for entry in entries], path.use, holes)
+        else:
+            value = []
+            for entry in entries:
+                if type(item := _project(_record(entry, self._parts, arguments, results), self._each, holes)) is Gap:
+                    return item
+                value.append(item)
+        return Holed(value, holes[0]) if holes and type(value) is not Gap else value
+
+
+def _joined(samples: tuple[Sample, ...]) -> Any:
+    """What `read_list` would give for one call of each sort."""
+    values = [sample.value for sample in samples]
+    if hidden := next((value for value in values if type(value) is Gap), None):
+        return hidden
+    calls = [call for value in values for call in plain(value)]
+    return next((Holed(calls, value.gap) for value in values if type(value) is Holed), Sample(calls))
 
 
 def _call_reader(path: Path, keys: Keys) -> Read:
@@ -146,24 +177,27 @@ def _project(value: Any, use: Use, holes: list[Gap]) -> Any:
         return mark_in(value) or value
     if not use.each and not use.fields:
         return True  # only its being there matters
-    if not isinstance(value, dict | list):
+    if type(value) is not dict and type(value) is not list:
         gap = descend(value, ("",))
         return (use.each and mark_in(value)) or (value if gap is ABSENT else gap)
     if use.each:
         if is_cut(value):
             return WAS_CUT
-        members = value.values() if isinstance(value, dict) else value
-        items = [_project(member, use.each, holes) for member in members]
-        hidden = next((item for item in items if isinstance(item, Gap)), None)
-        return hidden or (dict(zip(value, items, strict=True)) if isinstance(value, dict) else items)
+        items = []
+        for member in value.values() if type(value) is dict else value:
+            if type(item := _project(member, use.each, holes)) is Gap:
+                return item
+            items.append(item)
+        return dict(zip(value, items, strict=True)) if type(value) is dict else items
     kept = {}
     for name, inner in use.fields.items():
-        item = descend(value, (name,))
-        if item is ABSENT:
+        item = value[name] if type(value) is dict and name in value else descend(value, (name,))
+        kind = type(item)
+        if inner.whole and (kind is int or kind is float or (kind is str and MARK not in item)):
+            kept[name] = item
+        elif item is ABSENT:
             continue
-        if not isinstance(item, Gap):
-            item = _project(item, inner, holes)
-        if not isinstance(item, Gap):
+        elif kind is not Gap and type(item := _project(item, inner, holes)) is not Gap:
             kept[name] = item
         elif inner.tested:
             return item  # leaving it out would tell has() that it was absent

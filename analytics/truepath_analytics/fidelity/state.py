@@ -118,6 +118,6 @@ class Races:
         history, rests_on = self.history, [entry]
         for step in map(history.process.steps.__getitem__, entry.steps):
             for other in (*step.follows, *(name for each in step.preconditions for name in each.steps)):
-                if found := history.before(other, entry, history.predecessor_match(step, other, entry))[0]:
+                if found := history.predecessor(step, other, entry)[0]:
                     rests_on.append(found)
         return self._noticed.get(entry.position) or self._behind(rests_on)

@@ -28,6 +28,7 @@ _MESSAGES = {
     "Loop": "string item 1, Expr range 2, string total 3, Expr start 4, Expr condition 5, Expr step 6, Expr result 7",
 }
 ARITHMETIC = {"_+_": "@add", "_-_": "@subtract", "_*_": "@multiply", "_/_": "@divide", "_%_": "@remainder"}
+MATCHES = "@matches"
 _ACCUMULATOR = "@result"
 _COMPARISONS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_")
 
@@ -202,6 +203,8 @@ class _Rewriter:
             return use
         if call.function in ARITHMETIC and operands[0].ident.name != _ACCUMULATOR:
             call.function = ARITHMETIC[call.function]
+        if call.function == "matches" and call.HasField("target") and len(call.args) == 1:
+            call.function = MATCHES
         for index, operand in enumerate(operands):
             # Under a negation, a false `&&` no longer needs both of its sides.
             lazy = call.function == "_||_" or (call.function == "_?_:_" and index > 0)

@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from copy import copy
 from itertools import accumulate
-from typing import NamedTuple
 
 from truepath_analytics.fidelity.entries import Entry, position_of
 from truepath_analytics.runs.model import Call, precedes
@@ -12,17 +11,8 @@ from truepath_analytics.runs.model import Call, precedes
 _CHAINS_TRIED = 8
 
 
-class Ended(NamedTuple):
-    """Some calls, in no order: so many from the start of each list, and a few others."""
-
-    heads: Sequence[tuple[Sequence[Entry], int]]
-    others: Sequence[Entry]
-
-    def count_all(self) -> int:
-        return sum([count for _, count in self.heads]) + len(self.others)
-
-    def listed(self) -> list[Entry]:
-        return [*(entry for entries, count in self.heads for entry in entries[:count]), *self.others]
+# Some calls, in no order: so many from the start of each list, and a few others.
+Ended = tuple[Sequence[tuple[Sequence[Entry], int]], Sequence[Entry]]
 
 
 class Timeline:
@@ -63,7 +53,7 @@ class Timeline:
                 heads.append((chain, count))
                 latest.append(latest_so_far[count - 1])
         last = max(latest + others, key=position_of, default=None)
-        return None if last and last.position > limit else (Ended(heads, others), last, skewed)
+        return None if last and last.position > limit else ((heads, others), last, skewed)
 
 
 def _later(first: Entry, second: Entry) -> Entry:

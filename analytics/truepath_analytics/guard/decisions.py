@@ -99,7 +99,7 @@ def _advice(history: History, entry: Entry, rule: CallRule, *, decided: bool) ->
 
 
 def _done(history: History, entry: Entry, owner: Step, step: str) -> bool:
-    return bool(history.before(step, entry, history.predecessor_match(owner, step, entry))[0])
+    return bool(history.predecessor(owner, step, entry)[0])
 
 
 def _first(history: History, entry: Entry, owner: Step, step: Step) -> str:

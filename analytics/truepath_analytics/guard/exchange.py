@@ -125,8 +125,7 @@ class Exchange:
         self._take_calls(ledger, rows, strange)
 
     def _note_gap(self, ledger: Ledger, step: str, holder: str, until: int) -> None:
-        missing_until = ledger.known.missing_until
-        missing_until[step] = max(until, missing_until.get(step, 0))
+        ledger.known.note_missing(step, until)
         self._gaps[step, holder] = max(until, self._gaps.get((step, holder), 0))
 
     def _take_calls(self, ledger: Ledger, rows: list[Row], strange: set[str]) -> None:

@@ -116,7 +116,7 @@ class Guard(hooks.Hook):
         if (plan := self._plan(run)) and plan.reads_messages:
             ledger = run.state or self._ledger(run, plan)
             with ledger.lock:
-                ledger.said(role, agent, text, plan.duty(Kind.MESSAGE, role))
+                ledger.said(role, agent, text, plan.message_duty(role))
 
     def carry(self, run: RunInfo, handoff: bool) -> str:
         if (plan := self._plan(run)) is None:

@@ -5,17 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from truepath_analytics.fidelity import Gap, History, Step
-from truepath_analytics.fidelity.calls import Before, count_up_to
+from truepath_analytics.fidelity.calls import UNHEARD, count_up_to
 from truepath_analytics.fidelity.content import HIDDEN_VALUE
 from truepath_analytics.fidelity.entries import MESSAGE, Entry
 from truepath_analytics.fidelity.expression import Truth
 from truepath_analytics.fidelity.shelves import Match, Shelves
-from truepath_analytics.fidelity.sources import Reader, Source
 from truepath_analytics.fidelity.steps import Process
 from truepath_analytics.fidelity.timeline import Ended
 from truepath_analytics.runs.model import Call, Kind, Run, precedes
 
-UNHEARD = Gap("unknown", "may have been called in a part of the run that this process has not been told about")
 AWAY = Gap("unknown", "a hand-off has not been answered, so what was done there is not known here")
 UNSAID = Gap("unknown", "cannot be seen, as no message of this run was given to truepath.message")
 
@@ -27,35 +25,42 @@ _NO_RUN = Run("")
 
 class Knowledge(History):
     away = False  # whether a hand-off has not been answered
-    checked: Entry | None = None  # the call that is about to run
     _longest = 0  # of the calls that have ended
 
     def __init__(self, process: Process, facts: dict[str, Any]) -> None:
         History.__init__(self, process, _NO_RUN)
         self.ended = Shelves(self.contents)
         self.facts = facts  # `run`, as expressions see it
-        self.missing_until: dict[str, int] = {}  # by step: calls that began by then may be missing
 
-    def begin(self, call: Call, steps: tuple[str, ...], remembered: bool) -> Entry:
-        """Adds a call that is about to run. One that no rule will ask about is not filed."""
+    def begin(self, call: Call, steps: tuple[str, ...]) -> Entry:
+        """Adds a call that is about to run, under those of its steps that rules ask about."""
         position = len(self.entries)
         self.checked = entry = Entry(call, position, position, steps, {})
         self.entries.append(entry)
         self._arguments.append(call.arguments)
         self._results.append("")
-        if remembered:
-            History._file(self, entry)
+        for step in steps:
+            self.done.add(step, entry)
+            if step in self.process.watchers:  # Otherwise only a failure makes it matter that it was tried.
+                self.tried.add(step, entry)
+                self._show_to_watchers(step, entry)
         return entry
+
+    def say(self, call: Call, steps: tuple[str, ...]) -> None:
+        entry = self.begin(call, steps)
+        self.tried.add((MESSAGE,), entry)
+        self._file_as_ended(entry)
 
     def end(self, entry: Entry) -> None:
         """Takes in the end of a call. One that succeeded is nearly always filed where it belongs already."""
-        if not entry.call.ok or HIDDEN_VALUE in entry.labels.values():
+        call, watchers = entry.call, self.process.watchers
+        if not call.ok or HIDDEN_VALUE in entry.labels.values():
             self.update(entry)
             return
-        self._arguments[entry.position], self._results[entry.position] = entry.call.arguments, entry.call.result
+        self._arguments[entry.position], self._results[entry.position] = call.arguments, call.result
         self._file_as_ended(entry)
-        for step in entry.steps if self.process.watchers else ():
-            for watcher in self.process.watchers.get(step, ()):
+        for step in entry.steps if watchers else ():
+            for watcher in watchers.get(step, ()):
                 if entry not in self._untested.get(watcher, ()):  # A `when` has seen it without its result.
                     self.update(entry)
 
@@ -68,7 +73,7 @@ class Knowledge(History):
         if (took := entry.call.end - entry.call.start) > self._longest:
             self._longest = took
         if self._timelines:
-            self._timelines.clear()
+            self._forget()
         for step in entry.steps:
             self.ended.add(step, entry)
 
@@ -77,8 +82,8 @@ class Knowledge(History):
         for step in entry.steps:
             self.ended.remove(step, entry)
 
-    def discard(self, entry: Entry, filed: bool = True) -> None:
-        if filed:
+    def discard(self, entry: Entry) -> None:
+        if entry.steps:
             self.remove(entry)
         entry.steps, entry.call.kind = (), DISCARDED
         while self.entries and self.entries[-1].call.kind is DISCARDED:
@@ -86,6 +91,7 @@ class Knowledge(History):
 
     def merge(self, calls: Iterable[Call]) -> list[Entry]:
         """Adds calls that began at any time, and moves the later ones up to keep the order."""
+        self._forget()
         ordered = sorted(calls, key=lambda call: call.start)
         later: list[Entry] = []
         while ordered and self.entries and self.entries[-1].call.start > ordered[0].start:
@@ -112,6 +118,10 @@ class Knowledge(History):
         self._results.append(entry.call.result)
         self._file(entry)
 
+    def note_missing(self, step: str, until: int) -> None:
+        self._forget()
+        self.missing_until = {**self.missing_until, step: max(until, self.missing_until.get(step, 0))}
+
     def outstanding(self, entry: Entry | None) -> Gap | None:
         return AWAY if self.away else None
 
@@ -119,27 +129,11 @@ class Knowledge(History):
         """The scorer may find the messages in a model's spans, which the guard does not see."""
         return UNSAID if self.process.steps[step].message and not self.of_kind(MESSAGE) else None
 
-    def before(self, step: str, entry: Entry | None, match: Match) -> Before:
-        found = History.before(self, step, entry, match)
-        if step in self.missing_until and not (found[0] and found[0].call.start > self.missing_until[step]):
-            return found[0], UNHEARD
-        return found
-
-    def preceding(self, entries: Sequence[Entry], entry: Entry | None) -> Ended:
-        """All that have ended precede the call that is being checked. Only a `when` asks at an earlier one."""
-        if entry is None or entry is self.checked:
-            return Ended(((entries, len(entries)),), ())
+    def _preceding(self, entries: Sequence[Entry], entry: Entry) -> Ended:
+        """For a `when`, which asks at earlier calls. The scorer's index would have to be made anew each time."""
         long_before = bisect_left(entries, entry.call.start - self._longest, key=lambda each: each.call.start)
         near = entries[long_before : count_up_to(entries, entry)]
-        return Ended(((entries, long_before),), [each for each in near if precedes(each.call, entry.call)])
-
-    def read_calls(
-        self, source: Source, entry: Entry | None, match: Match, itself: Entry | None, in_full: bool
-    ) -> Reader:
-        if source.step in self.missing_until:
-            return None, UNHEARD
-        # Calls join a list as they end, at any place in it, so only the whole list can be summed up.
-        return History.read_calls(self, source, entry, match, itself, in_full or entry is not self.checked)
+        return ((entries, long_before),), [each for each in near if precedes(each.call, entry.call)]
 
     def applies(self, step: Step, entry: Entry | None, key: Match) -> Truth:
         truth = History.applies(self, step, entry, key)

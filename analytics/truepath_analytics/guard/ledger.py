@@ -7,11 +7,12 @@ from time import time_ns
 from typing import Any
 
 from truepath_analytics.fidelity import Gap
+from truepath_analytics.fidelity.calls import UNHEARD
 from truepath_analytics.fidelity.entries import MESSAGE, STEP, Entry
 from truepath_analytics.fidelity.rules import CallRule, Finding, Repeat
 from truepath_analytics.guard.decisions import Objection, objection
 from truepath_analytics.guard.excerpts import excerpt
-from truepath_analytics.guard.knowledge import RUNNING, UNHEARD, Knowledge
+from truepath_analytics.guard.knowledge import RUNNING, Knowledge
 from truepath_analytics.guard.plan import Duty, Plan
 from truepath_analytics.runs.model import Call
 
@@ -46,7 +47,7 @@ class Ledger:
         if self.ended:
             self.settle()
         known, objections, kept = self.known, [], False
-        entry = known.begin(Call(STEP, name, agent, True, self.tick(), RUNNING, arguments), duty.steps, duty.remembered)
+        entry = known.begin(Call(STEP, name, agent, True, self.tick(), RUNNING, arguments), duty.remembered)
         try:
             for rule, check in duty.checks:
                 finding = check(known, entry)
@@ -54,16 +55,18 @@ class Ledger:
                     finding = _uncounted(known, rule, entry)
                 if finding is not True and finding is not None:
                     objections.append(objection(known, entry, rule, finding))
-            kept = duty.remembered and not (objections and blocking and any(each.stops for each in objections))
+            kept = bool(duty.remembered) and not (objections and blocking and any(each.stops for each in objections))
         finally:
             if not kept:
-                known.discard(entry, duty.remembered)
+                known.discard(entry)
         return entry if kept else None, objections
 
     def said(self, role: str, agent: str, text: str, duty: Duty) -> None:
-        self.settle()
+        if self.ended:
+            self.settle()
         now = self.tick()
-        self.known.add(Call(MESSAGE, role, agent, True, now, now, text if duty.fields.arguments else ""))
+        call = Call(MESSAGE, role, agent, True, now, now, text if duty.fields.arguments else "")
+        self.known.say(call, duty.remembered)
 
     def settle(self) -> None:
         while self.ended:

@@ -18,7 +18,7 @@ class Duty:
 
     steps: tuple[str, ...]
     checks: tuple[tuple[CallRule, Check], ...]
-    remembered: bool  # whether a later call's rules may ask about it
+    remembered: tuple[str, ...]  # those of its steps that a later call's rules may ask about
     fields: Fields
 
 
@@ -34,6 +34,7 @@ class Plan:
         # A schema reads only the call that is being checked, so it is no reason to keep or carry anything.
         self._reading = replace(template, rules=tuple(rule for rule in self._rules if not isinstance(rule, Arguments)))
         self.duty = lru_cache(maxsize=4096)(self._duty)
+        self.message_duty = lru_cache(maxsize=4096)(partial(self.duty, Kind.MESSAGE))
         self.step_duty = lru_cache(maxsize=4096)(partial(self.duty, Kind.STEP))
         self.remembered = {step for rule in self._rules for step in _asked_about(rule)}
         self.reads_messages = any(process.steps[step].message for step in self.remembered)
@@ -49,7 +50,7 @@ class Plan:
         return Duty(
             steps=steps,
             checks=tuple((rule, rule.checker()) for rule in rules if self._advisory or rule.severity != "advisory"),
-            remembered=not self.remembered.isdisjoint(steps),
+            remembered=tuple(step for step in steps if step in self.remembered),
             fields=fields_read(self._reading, kind, name),
         )
 
