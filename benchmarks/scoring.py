@@ -145,7 +145,13 @@ def main():
     ratio("time for one run of 10,000 steps, against 1,000", long / short, 12, at_most=True)
     rng = random.Random(1)
     erratic = [[(rng.choice(PROCESS), True) for _ in range(12)] for _ in range(count // 10)]
-    figure("every run a different shape", len(erratic) / ours(erratic, template(rich=False))[0], "runs/s")
+    erratic_rates = peers(erratic)
+    print(f"Every run a different shape: {len(erratic):,} runs of 12 steps")
+    for name, rate in erratic_rates.items():
+        figure(name, rate, "runs/s")
+    erratic_seconds, passed = ours(erratic, template(rich=False))
+    assert passed == sum(map(keeps_the_order, erratic))
+    figure("presence and order rules", len(erratic) / erratic_seconds, "runs/s")
 
 
 if __name__ == "__main__":

@@ -8,10 +8,9 @@ import heapq
 import threading
 import time
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import accumulate, chain, pairwise, zip_longest
 from operator import or_
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +22,7 @@ from truepath_analytics.runs.closing import SECOND, Waits
 from truepath_analytics.runs.columns import from_numpy, numbers, to_numpy
 from truepath_analytics.runs.grading import Before, Grading, JudgementsByRun
 from truepath_analytics.runs.library import Library
+from truepath_analytics.runs.locating import Extent
 from truepath_analytics.runs.outlines import Outlines
 from truepath_analytics.runs.sealing import sealed
 from truepath_collector.store.database import Database
@@ -36,11 +36,8 @@ def _now() -> int:
     return time.time_ns() // 1000
 
 
-class _Located(NamedTuple):
-    marks: dict[int, int]
-    outlines: Outlines
-    earlier_ids: list[str]
-    new_spans: int
+def _marks(chunk: Sequence[Waiting]) -> dict[int, int]:
+    return {each.writer: each.batch for each in chunk}
 
 
 class ScoringJob:
@@ -135,25 +132,30 @@ class ScoringJob:
         return more or len(due) == RUNS_A_PASS
 
     def _score_chunks(self, chunks: Sequence[Sequence[Waiting]], marks: dict[int, int], now: int) -> None:
-        reached = accumulate(({each.writer: each.batch for each in chunk} for chunk in chunks), or_, initial=marks)
-        # Another thread finds the next chunk's runs while this one scores.
-        with ThreadPoolExecutor(1, "truepath-locator") as locator:
-            finding = (locator.submit(self._locate, *each) for each in zip(chunks, reached, strict=False))
-            for number, (found, _) in enumerate(pairwise(chain(finding, [None])), start=1):
-                assert found
-                located = found.result()
-                before = self._before([*located.earlier_ids, *self._written_ahead])
-                heard_until = chunks[number][0].batch if number < len(chunks) else now
-                self._score(located.outlines, before, located.earlier_ids, min(now, heard_until))
-                self._advance(located.marks, located.new_spans)
+        reached = accumulate(map(_marks, chunks), or_, initial=marks)
+        # While this thread scores a chunk, one outlines the next, and another finds the runs of those after it.
+        with ThreadPoolExecutor(1, "truepath-finder") as finder, ThreadPoolExecutor(1, "truepath-outliner") as outliner:
+            finding = [finder.submit(self._find, *each) for each in zip(chunks, reached, strict=False)]
+            outlining = (outliner.submit(self._outline, found) for found in finding)
+            for number, (outlined, _) in enumerate(pairwise(chain(outlining, [None]))):
+                assert outlined
+                outlines, earlier_ids, new_spans = outlined.result()
+                before = self._before([*earlier_ids, *self._written_ahead])
+                heard_until = chunks[number + 1][0].batch if number + 1 < len(chunks) else now
+                self._score(outlines, before, earlier_ids, min(now, heard_until))
+                self._advance(_marks(chunks[number]), new_spans)
 
-    def _locate(self, chunk: Sequence[Waiting], marks: dict[int, int]) -> _Located:
+    def _find(self, chunk: Sequence[Waiting], marks: dict[int, int]) -> Extent:
         batches = [(each.writer, each.batch) for each in chunk]
-        extent = locating.extent_of_batches(self._database, batches, marks, index=True)
-        earlier = locating.possible_ids(self._database, extent.earlier) if extent.earlier else []
+        return locating.extent_of_batches(self._database, batches, marks, index=True)
+
+    def _outline(self, found: Future[Extent]) -> tuple[Outlines, list[str], int]:
+        """Also the ids that the earlier spans may have been filed under, and how many spans are new."""
+        extent = found.result()
+        earlier_ids = locating.possible_ids(self._database, extent.earlier) if extent.earlier else []
         outlines = self._grading.outline(extent, self.mine)
-        new_spans = locating.count_new_spans(self._database, extent, outlines.spans if self.mine == "1" else None)
-        return _Located(dict(batches), outlines, earlier, new_spans)
+        in_all = outlines.spans if self.mine == "1" else None
+        return outlines, earlier_ids, locating.count_new_spans(self._database, extent, in_all)
 
     def _advance(self, marks: dict[int, int], new_spans: int) -> None:
         assert self._position is not None

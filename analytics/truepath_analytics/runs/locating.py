@@ -4,7 +4,7 @@ A run is known by its `workflow_instance_id`, else its conversation, else its tr
 than others in its trace, takes that of its trace; where the trace holds several runs, that of its nearest ancestor.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import orjson
@@ -44,16 +44,12 @@ def extent_of_batches(
     With `index`, these become findable too. Doing that twice does no harm.
     """
     fresh, guard = _in_batches(batches), _all_visible(database, batches)
-    links = database.arrow(_links(fresh + guard))
+    # So few rows take longer to merge from several threads than to group in one.
+    links = database.arrow(f"{_links(fresh + guard)} SETTINGS max_threads = 1")
+    met = _met_before(database, links["key"].to_pylist(), marks) if marks else []
     if index:
         database.insert_arrow("links", links.drop_columns("loose"))
-    units: set[Unit] = set()
-    if marks:
-        # ClickHouse parses a long list far faster as one string.
-        keys = f"CAST('{orjson.dumps(links['key'].to_pylist()).decode()}', 'Array(UInt64)')"
-        # Later batches may have been indexed too: by a worker that is ahead, or before a crash.
-        earlier_keys = f"SELECT key FROM links WHERE key IN {keys} AND {up_to(marks)}"
-        units = _spread(database, earlier_keys, up_to(marks), guard)
+    units = _spread(database, _numbers(met), up_to(marks), guard) if met else set()
     where = (f"({fresh} OR {_in_units(units)})" if units else fresh) + guard
     earlier = _in_units(units) + guard if units else None
     maybe_loose = where if columns.to_numpy(links["loose"]).any() else earlier
@@ -120,18 +116,29 @@ def _links(where: str) -> str:
         ARRAY JOIN arrayDistinct([declared, cityHash64({TRACE})]) AS key"""
 
 
+def _numbers(values: Sequence[int]) -> str:
+    # ClickHouse parses a long list far faster as one string.
+    return f"CAST('{orjson.dumps(values).decode()}', 'Array(UInt64)')"
+
+
+def _met_before(database: Database, keys: Sequence[int], marks: Mapping[int, int]) -> list[int]:
+    # Later batches may have been indexed too: by a worker that is ahead, or before a crash.
+    met = database.arrow(f"SELECT DISTINCT key FROM links PREWHERE key IN {_numbers(keys)} WHERE {up_to(marks)}")
+    return list(met["key"].to_pylist())
+
+
 def _spread(database: Database, keys: str, condition: str, guard: str = "") -> set[Unit]:
     """Follows links from `keys` until nothing new is found."""
     found: set[Unit] = set()
     while True:
-        rows = database.rows(f"""
+        table = database.arrow(f"""
             SELECT DISTINCT unit.1, unit.2, unit.3
             FROM (
                 SELECT groupArrayIf((writer, batch, unit), {condition}) AS units
                 FROM links WHERE key IN ({keys}) GROUP BY key HAVING max(binding)
             )
             ARRAY JOIN units AS unit""")
-        new = {(writer, batch, unit) for writer, batch, unit in rows} - found
+        new = set(zip(*(column.to_pylist() for column in table.columns), strict=True)) - found
         if not new:
             return found
         found |= new

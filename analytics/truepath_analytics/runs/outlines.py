@@ -84,7 +84,7 @@ class Outlines(NamedTuple):
 
     def _by_span(self, column: str, cohort: int, wanted: Sequence[bool]) -> Iterator[list[str]]:
         rows = [row for row, is_wanted in enumerate(wanted) if is_wanted]
-        flat = self.cohorts[column][cohort].values if rows else ()
+        flat: pa.Array = self.cohorts[column][cohort].values if rows else ()
         pieces = (flat[start : start + _TEXTS_AT_ONCE] for start in range(0, len(flat), _TEXTS_AT_ONCE))
         texts = chain.from_iterable(piece.to_pylist() for piece in pieces)
         for _ in range(self.cohorts["size"][cohort].as_py()):
