@@ -14,9 +14,9 @@ from truepath_console.settings import Role, Settings
 from truepath_console.tokens import Keyring, Scope, Token
 
 COOKIE = "truepath_session"
-ACCESS = "truepath.access"  # in a request's ASGI scope: "read" or "admin", or None when no token is needed
+ACCESS = "truepath.access"  # in a request's ASGI scope: the token's scope, or None when no token is needed
 
-INTAKE, HEALTH, METRICS = "/v1/traces", "/healthz", "/metrics"
+INTAKE, FALLBACK, HEALTH, METRICS = "/v1/traces", "/api/fallback", "/healthz", "/metrics"
 _OPEN = (HEALTH, "/login", "/logout")
 _LOGIN_ASSETS = ("/static/console.css", "/static/console.js", "/static/icon.svg")
 _ADMIN_READS = ("/api/backup",)
@@ -27,7 +27,7 @@ _BAD_TOKEN = "This server does not know that token."
 def scope_needed(method: str, path: str) -> Scope | None:
     if path in _OPEN or path in _LOGIN_ASSETS:
         return None
-    if path == INTAKE:
+    if path in (INTAKE, FALLBACK):
         return Scope.SEND
     return Scope.READ if method in ("GET", "HEAD") and path not in _ADMIN_READS else Scope.ADMIN
 
@@ -52,7 +52,7 @@ class Gate:
         header = request.headers.get("authorization", "")
         # A proxy's own login may have set the header, so a browser's cookie still counts.
         token = self._keyring.find_bearer(header) or self._keyring.find_session(request.cookies.get(COOKIE, ""))
-        if token and token.scope.allows(needed):
+        if token and (token.scope.allows(needed) or path == FALLBACK):  # A reader may see that much too.
             request.scope[ACCESS] = token.scope.value
             return None
         if token:
@@ -64,7 +64,7 @@ class Gate:
 
     def _check_role(self, path: str) -> Response | None:
         role = Role.COLLECTOR if path == INTAKE else Role.CONSOLE
-        if role in self._roles or path in (HEALTH, METRICS):
+        if role in self._roles or path in (HEALTH, METRICS) or (path == FALLBACK and Role.COLLECTOR in self._roles):
             return None
         return JSONResponse({"detail": f"This process is not a {role}: see its --role."}, 404)
 

@@ -18,7 +18,7 @@ from truepath._problems import say_once
 from truepath._settings import Settings, load
 
 KINDS = ("critical", "drop", "threshold", "no_data")
-_QUERY = "/api/incidents?state=open&limit=10000"
+_PATH = "/api/fallback"
 _MOST_BYTES = 32 * 1024 * 1024
 _TIMEOUT_SECONDS = 5.0
 
@@ -107,8 +107,7 @@ class Incidents:
             return  # Under `truepath.testing.capture`, nothing goes to the endpoint.
         try:
             sending = runtime.settings if runtime else load({})
-            # The endpoint's headers and token are for the endpoint alone.
-            to = Settings(endpoint=self._server, ca_file=sending.ca_file) if self._server else sending
+            to = _elsewhere(self._server, sending) if self._server else sending
             if to.protocol == "grpc":
                 raise ValueError("spans go by gRPC, so it needs the server's URL: set TRUEPATH_SERVER")
             listed = _fetch(replace(to, token=self._token or to.token))
@@ -121,6 +120,13 @@ class Incidents:
                 f"incidents {type(error).__name__}",
                 f"cannot ask for incidents: {cause}. Without a recent answer, is_open gives {self._unreachable}.",
             )
+
+
+def _elsewhere(server: str, sending: Settings) -> Settings:
+    """The endpoint's headers are for the endpoint alone. Its token is for its host, where gRPC has another port."""
+    ours, theirs = urlsplit(sending.endpoint), urlsplit(server)
+    trusted = ours.hostname == theirs.hostname and theirs.scheme in (ours.scheme, "https")
+    return Settings(endpoint=server, ca_file=sending.ca_file, token=sending.token if trusted else "")
 
 
 def _poll(owner: "ref[Incidents]", stop: Event, tried: Event) -> None:
@@ -142,13 +148,13 @@ def _fetch(settings: Settings) -> list[dict[str, str]]:
         connection = http.client.HTTPSConnection(url.netloc, timeout=_TIMEOUT_SECONDS, context=trust)
     try:
         connection.request(
-            "GET", url.path.rstrip("/").removesuffix("/v1/traces") + _QUERY, None, settings.request_headers
+            "POST", url.path.rstrip("/").removesuffix("/v1/traces") + _PATH, None, settings.request_headers
         )
         response = connection.getresponse()
-        if response.status in (401, 403):
-            raise PermissionError(f"{url.netloc} needs a token with the scope 'read': set TRUEPATH_READ_TOKEN")
+        if response.status == 401:
+            raise PermissionError(f"{url.netloc} needs one of its tokens, of any scope: give it as token=")
         if response.status != 200:
-            raise ValueError(f"{url.netloc} answered {response.status}; if it is no console, set TRUEPATH_SERVER")
+            raise ValueError(f"{url.netloc} answered {response.status}; if it is not Truepath, set TRUEPATH_SERVER")
         listed = json.loads(response.read(_MOST_BYTES))
     finally:
         connection.close()

@@ -34,7 +34,7 @@ def sent(monkeypatch):
 @pytest.fixture
 def console():
     class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
+        def do_POST(self):
             server.asked.append((self.path, self.headers["authorization"]))
             server.answering.wait()
             self.send_response(server.status)
@@ -55,21 +55,27 @@ def console():
     server.server_close()
 
 
-def test_a_real_servers_incident_is_seen_with_a_read_token_and_not_with_a_send_token(tmp_path, caplog):
+def test_a_real_servers_incident_is_seen_with_the_send_token_which_can_read_nothing_else(tmp_path, monkeypatch, caplog):
     tokens = {scope: new_token(scope, scope.value) for scope in Scope}
     write_tokens(tmp_path / "tokens", [token for token, _ in tokens.values()])
     secret = {scope.value: secret for scope, (_, secret) in tokens.items()}
     with Server(tmp_path, "--templates", CHECKOUT, "--tokens", tmp_path / "tokens", "--grace", 0.1) as server:
         server.http.headers["authorization"] = f"Bearer {secret['admin']}"
-        incidents = truepath.Incidents(server.url, token=secret["read"], every=0.1, stale_after=5, unreachable=True)
+        monkeypatch.setenv("TRUEPATH_ENDPOINT", server.url)
+        monkeypatch.setenv("TRUEPATH_TOKEN", secret["send"])
+        incidents = truepath.Incidents(every=0.1, stale_after=5, unreachable=True)
         assert incidents.wait(30) and not incidents.is_open("checkout")
         trace = Trace("run-1", "checkout")
         server.send(trace.step("debit", 1, agent="ledger", arguments={"order_id": "a"}), trace.workflow(end=2))
         eventually(lambda: incidents.known and incidents.is_open("checkout", agent="ledger"))
         assert not incidents.is_open("checkout", agent="risk") and not incidents.is_open("refund")
 
-        assert not truepath.Incidents(server.url, token=secret["send"]).wait(30)
-        assert "set TRUEPATH_READ_TOKEN" in caplog.text and secret["send"] not in caplog.text
+        sender = {"authorization": f"Bearer {secret['send']}"}
+        told = server.http.post("/api/fallback", headers=sender).json()
+        assert told == [{"workflow": "checkout", "agent": "ledger", "kind": "critical"}]
+        assert server.http.get("/api/incidents", headers=sender).status_code == 403
+        assert not truepath.Incidents(token="tp_send_wrong").wait(30)
+        assert "needs one of its tokens" in caplog.text and "tp_send_wrong" not in caplog.text
         incidents.close()
 
 
@@ -79,7 +85,7 @@ def test_one_request_answers_every_question(console):
     assert incidents.is_open() and incidents.is_open("payment") and incidents.is_open(agent="ledger")
     assert incidents.is_open("refund") and not incidents.is_open("refund", agent="ledger")
     assert not incidents.is_open("quiet") and not incidents.is_open("other")
-    assert console.asked == [("/prefix/api/incidents?state=open&limit=10000", None)]
+    assert console.asked == [("/prefix/api/fallback", None)]
     silence = truepath.Incidents(console.url, kinds=["no_data"])
     assert silence.wait() and silence.is_open("quiet")
 
@@ -110,13 +116,23 @@ def test_the_last_answer_outlasts_a_short_outage_but_not_a_long_one(console, sta
     incidents.close()
 
 
-def test_the_endpoints_token_goes_only_to_the_endpoint(console, monkeypatch):
-    monkeypatch.setenv("TRUEPATH_ENDPOINT", console.url + "/v1/traces")
-    monkeypatch.setenv("TRUEPATH_TOKEN", "sending")
-    assert truepath.Incidents().wait() and truepath.Incidents(console.url).wait()
+@pytest.mark.parametrize(
+    ("endpoint", "protocol", "token"),
+    [
+        ("http://127.0.0.1:4317", "grpc", "Bearer sending"),
+        ("https://127.0.0.1:4317", "grpc", None),
+        ("http://localhost:4318", "http", None),
+    ],
+)
+def test_the_endpoints_token_goes_only_to_its_host_and_never_less_safely(
+    console, monkeypatch, endpoint, protocol, token
+):
+    for name, value in {"ENDPOINT": endpoint, "PROTOCOL": protocol, "TOKEN": "sending"}.items():
+        monkeypatch.setenv(f"TRUEPATH_{name}", value)
+    assert truepath.Incidents(console.url).wait() and truepath.Incidents(console.url, token="given").wait()
     monkeypatch.setenv("TRUEPATH_READ_TOKEN", "reading")
-    assert truepath.Incidents().wait()
-    assert [token for _, token in console.asked] == ["Bearer sending", None, "Bearer reading"]
+    assert truepath.Incidents(console.url).wait()
+    assert [sent for _, sent in console.asked] == [token, "Bearer given", "Bearer reading"]
 
 
 def test_a_test_that_captures_its_runs_asks_nothing_of_the_endpoint(console, monkeypatch):

@@ -80,7 +80,9 @@ def test_no_route_answers_without_the_right_token(guarded, paths):
     assert len(paths) > 30
     assert public | {"/v1/traces", "/metrics", "/api/backup", "/api/openapi.json", "/"} <= paths
     tokens = guarded.tokens
-    for path in paths - public:
+    for token, status in {None: 401, "tp_send_wrong": 401, **dict.fromkeys(vars(tokens).values(), 200)}.items():
+        assert guarded.http.post("/api/fallback", headers=bearer(token)).status_code == status
+    for path in paths - public - {"/api/fallback"}:
         for method in METHODS:
             may_read = method in ("GET", "HEAD") and path not in ("/v1/traces", "/api/backup")
             refusals = {None: 401, "tp_admin_wrong": 401}

@@ -111,6 +111,7 @@ def test_two_collectors_and_two_workers_with_kills_give_one_processs_scores_and_
         ]
         assert len(messages) == 1
         assert collectors[0].http.get("/api/status").status_code == workers[0].post(b"").status_code == 404
+        assert collectors[0].http.post("/api/fallback").status_code == 200
         assert cli_json("runs", env=env)["summary"]["runs"] == RUNS
         assert list(pool.map(Server.stop, fleet)) == [0] * 4
     assert not any("Traceback" in each.log or "p%40ss" in each.log or "p@ss" in each.log for each in fleet)

@@ -8,13 +8,14 @@ from fastapi import FastAPI, HTTPException, Query
 from pydantic import BaseModel, Field
 
 from truepath_analytics.alerts.destinations import destinations, send_test
-from truepath_analytics.alerts.incidents import Incident
+from truepath_analytics.alerts.incidents import Incident, Kind
 from truepath_analytics.alerts.messages import timestamp
 from truepath_analytics.alerts.records import IncidentBook
 from truepath_analytics.jobs.alerting import AlertJob
 from truepath_analytics.jobs.crew import InStep
 from truepath_analytics.jobs.notifying import NotifyJob
 from truepath_analytics.metrics.tally import TALLIES, TALLY
+from truepath_console.gate import FALLBACK
 from truepath_console.services import Services
 
 INTERVAL = 0.5
@@ -49,6 +50,13 @@ class Watched:
     muted_until: str | None
 
 
+@dataclass(frozen=True)
+class Trouble:
+    workflow: str
+    agent: str | None
+    kind: Kind
+
+
 def attach(app: FastAPI, services: Services) -> None:
     _schedule(services)
     book = IncidentBook(services.documents)
@@ -72,6 +80,16 @@ def attach(app: FastAPI, services: Services) -> None:
         found = [each for each in book.incidents(state) if workflow in ("", each.workflow)]
         return book.views(
             [each for each in found if agent in ("", each.cause.agent)][:limit], time.time(), services.url
+        )
+
+    # A post, like spans, so that a sender may know the server by any name here too.
+    @app.post(FALLBACK, tags=["alerts"])
+    def fallback() -> list[Trouble]:
+        """Where incidents are open, and nothing more of them. Any token may ask, even one that may only send."""
+        return list(
+            dict.fromkeys(
+                Trouble(each.workflow, each.cause.agent or None, each.kind) for each in book.incidents("open")
+            )
         )
 
     @app.get("/api/incidents/{incident_id}", tags=["alerts"])
