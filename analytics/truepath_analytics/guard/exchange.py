@@ -54,21 +54,22 @@ class Exchange:
             if (shelf := (known.tried if failures_matter else known.done).on(step))
         }
         latest = {shelf[-1] for shelf in shelves.values()}
+        entries = known.entries
+
+        def packed(blocks: list[str], loose: list[Entry]) -> str:
+            cut = len(entries) - len(loose) - len(blocks) * size
+            older = sorted([entry for entry in latest if entry.position < cut], key=position_of) if cut else []
+            gaps = self._left_out(ledger, shelves, cut, bool(latest), handoff=handoff)
+            return pack(
+                Brief(*about, gaps, len(blocks), facts), self._packer.rows(ledger, older + loose, limit), blocks
+            )
+
         blocks, end, size = self._packer.blocks(ledger, limit)
         # What comes before the blocks is about as long as it was last time.
         while blocks and sum(map(len, blocks)) + self._head_bytes > limit and len(blocks) * size < end:
             blocks.pop()
-        loose = known.entries[end:] if blocks else known.entries[-(limit // _BYTES_A_CALL) :]
-        while True:
-            cut = len(known.entries) - len(loose) - len(blocks) * size
-            older = sorted([entry for entry in latest if entry.position < cut], key=position_of) if cut else []
-            gaps = self._left_out(ledger, shelves, cut, bool(latest), handoff=handoff)
-            text = pack(
-                Brief(*about, gaps, len(blocks), facts), self._packer.rows(ledger, older + loose, limit), blocks
-            )
-            if len(text) <= limit:
-                self._head_bytes = len(text) - sum(map(len, blocks))
-                return text
+        loose = entries[end:] if blocks else entries[-(limit // _BYTES_A_CALL) :]
+        while len(text := packed(blocks, loose)) > limit:
             if blocks:
                 blocks.pop()
             elif loose:
@@ -77,6 +78,12 @@ class Exchange:
                 latest = set()
             else:
                 return ""
+        self._head_bytes = len(text) - sum(map(len, blocks))
+        # Calls pack tighter in one piece, which is worth its time if then none is left out.
+        told = len(loose) + len(blocks) * size
+        if told < len(entries) <= 2 * told and len(whole := packed([], entries)) <= limit:
+            return whole
+        return text
 
     def _left_out(
         self, ledger: Ledger, shelves: Mapping[str, Sequence[Entry]], cut: int, keeps_latest: bool, *, handoff: bool
