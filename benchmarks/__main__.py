@@ -4,7 +4,19 @@ import argparse
 import subprocess
 import sys
 
-BENCHMARKS = ("decorators", "guard", "ingest", "scoring", "live", "history", "commands", "chain", "all_pairs", "pages")
+BENCHMARKS = (
+    "decorators",
+    "guard",
+    "ingest",
+    "scoring",
+    "live",
+    "history",
+    "commands",
+    "chain",
+    "all_pairs",
+    "pages",
+    "plugin",
+)
 
 
 def main():

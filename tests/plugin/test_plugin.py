@@ -206,3 +206,11 @@ def test_a_suite_that_does_not_use_it_loads_nothing_and_one_without_the_extra_is
     )
     output = run_pytest(tmp_path)
     assert "1 passed, 1 error" in output and "needs Truepath's [server] extra" in output, output
+
+
+def test_a_run_has_its_labels_and_one_that_waits_is_unfinished(truepath_runs):
+    with truepath.run("checkout", task_id="refund-7", version="2.1") as run:
+        run.pause()
+    waiting = truepath_runs.one
+    assert (waiting.run.task_id, waiting.run.version, waiting.run.state) == ("refund-7", "2.1", "unfinished")
+    assert waiting.verdict == "unknown"

@@ -1,7 +1,9 @@
 """Passes captured spans through the collector and the scorer, in one temporary store for the session."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from pathlib import Path
 from typing import Self
 
@@ -9,15 +11,21 @@ import pytest
 
 from truepath_analytics.fidelity import Template
 from truepath_analytics.guard.sources import Source, load_templates
+from truepath_analytics.runs.assembly import assemble
+from truepath_analytics.runs.closing import Waits, in_state
+from truepath_analytics.runs.grading import Grading
 from truepath_analytics.runs.library import Library
-from truepath_analytics.runs.reading import Detail, detail_for
+from truepath_analytics.runs.locating import extent_of_batches
+from truepath_analytics.runs.reading import Detail, detail_for, spans_by_run
 from truepath_collector.admission import parse_protobuf
+from truepath_collector.collector import Collector
 from truepath_collector.conventions import load_conventions
 from truepath_collector.errors import UserError
 from truepath_collector.store.database import Database
 from truepath_collector.store.schema import migrate
 from truepath_console.pytest_plugin.runs import CapturedRun
-from truepath_console.sources import EVERYTHING, StoreSource
+
+_SUMMARY = ["id", "workflow", "state", "spans", "start_ns", "task_id", "version"]
 
 
 class Workbench:
@@ -26,7 +34,7 @@ class Workbench:
         with _plainly():
             self._conventions = load_conventions(conventions)
         self._templates: dict[tuple[Source, ...], list[Template]] = {}
-        self._database: Database | None = None
+        self._scoring = lru_cache(maxsize=16)(self._new_scoring)
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -47,25 +55,37 @@ class Workbench:
         """Their runs, in the order they began. A lone template also takes the runs that name no workflow."""
         if not requests:
             return []
-        library = Library(templates, claims_unnamed=len(templates) == 1)
-        source = StoreSource(self._empty_store(), library, self._conventions)
-        source.load(map(parse_protobuf, requests))
-        summaries = source.summaries(EVERYTHING)
-        if too_large := [each.id for each in summaries if each.state == "too_large"]:
+        database, collector = self._store
+        # Tests often give their runs the same id, and those must not be joined.
+        database.execute("TRUNCATE TABLE spans")
+        collector.load(map(parse_protobuf, requests))
+        if not (batches := database.rows("SELECT DISTINCT writer, batch FROM spans")):
+            return []
+        # This is the scoring job's work without its records, whose queries would take most of a short test's time.
+        library, grading = self._scoring(tuple(templates))
+        extent = extent_of_batches(database, [(writer, batch) for writer, batch in batches], {})
+        graded = grading.rows(grading.outline(extent, "1"), {}, since=0, now=0).select(_SUMMARY).to_pylist()
+        summaries = {each["id"]: each for each in sorted(graded, key=itemgetter("start_ns", "id")) if each["workflow"]}
+        if too_large := [id for id, each in summaries.items() if each["state"] == "too_large"]:
             pytest.fail(f"Run {too_large[0]} has too many spans to be scored.", pytrace=False)
         detail = max([Detail.FACTS, *map(detail_for, library.scorers.values())])
-        return [CapturedRun(run, library.scorers.get(run.workflow)) for run in source.runs(EVERYTHING, detail)]
+        runs = []
+        for id, spans in spans_by_run(database, extent, {id: each["spans"] for id, each in summaries.items()}, detail):
+            assembly, summary = assemble(id, spans), summaries[id]
+            run = in_state(assembly.run, assembly.progress, summary["state"])
+            run.workflow, run.task_id, run.version = summary["workflow"], summary["task_id"], summary["version"]
+            runs.append(CapturedRun(run, library.scorers.get(run.workflow)))
+        return runs
 
-    def _empty_store(self) -> Database:
-        """Tests often give their runs the same id, and those must not be joined."""
-        if self._database is None:
-            self._database = self._cleanup.enter_context(Database.temporary())
-            migrate(self._database)
-        else:
-            tables = "SELECT name FROM system.tables WHERE database = currentDatabase() AND total_rows > 0"
-            for (table,) in self._database.rows(f"{tables} AND engine LIKE '%MergeTree'"):
-                self._database.execute(f"TRUNCATE TABLE {table}")
-        return self._database
+    @cached_property
+    def _store(self) -> tuple[Database, Collector]:
+        database = self._cleanup.enter_context(Database.temporary())
+        migrate(database)
+        return database, self._cleanup.enter_context(closing(Collector(database, self._conventions)))
+
+    def _new_scoring(self, templates: tuple[Template, ...]) -> tuple[Library, Grading]:
+        library = Library(templates, claims_unnamed=len(templates) == 1)
+        return library, Grading(self._store[0], library, Waits(), lambda ids: {})
 
 
 @contextmanager
