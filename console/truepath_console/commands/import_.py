@@ -29,6 +29,6 @@ def import_(
     table, masker = load_conventions(conventions or ()), masker_for(mask_fields or (), mask_patterns or ())
     with open_source(None, server, data, conventions=table, masker=masker, create=True) as target:
         if (conventions or mask_fields or mask_patterns) and not isinstance(target, StoreSource):
-            raise UserError("A running server applies its own conventions and masks: move those options or variables to it.")
+            raise UserError("A running server applies its own conventions and masks: move those settings to it.")
         spans = load_files(target, files, replace(read_options, stored_traces=target.stored_traces))
     print(f"Imported {spans:,} span records into {target}.")
