@@ -3,6 +3,7 @@
 from truepath_analytics.fidelity.alignment import Aligned, Alignment, transitions
 from truepath_analytics.fidelity.content import Gap
 from truepath_analytics.fidelity.discovery import discover
+from truepath_analytics.fidelity.findings import Breach
 from truepath_analytics.fidelity.grader import Grader
 from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.loading import load_template, parse_template
@@ -19,7 +20,7 @@ from truepath_analytics.fidelity.results import (
     Unknown,
     Violation,
 )
-from truepath_analytics.fidelity.rules import Breach, Rule
+from truepath_analytics.fidelity.rules import Rule
 from truepath_analytics.fidelity.scorer import Question, Scorer
 from truepath_analytics.fidelity.spec import json_schema
 from truepath_analytics.fidelity.steps import Step

@@ -13,9 +13,10 @@ from typing import Literal, NamedTuple
 
 from truepath_analytics.fidelity.completeness import Completeness, Missing
 from truepath_analytics.fidelity.entries import Entry, position_of
+from truepath_analytics.fidelity.findings import Breach
 from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.results import Score
-from truepath_analytics.fidelity.rules import Breach, Forbidden, Order, Repeat
+from truepath_analytics.fidelity.rules import Forbidden, Order, Repeat
 from truepath_analytics.fidelity.shelves import Match
 from truepath_analytics.fidelity.template import Template
 from truepath_analytics.runs.model import Kind

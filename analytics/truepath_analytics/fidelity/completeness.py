@@ -6,9 +6,10 @@ from typing import ClassVar, NamedTuple
 from truepath_analytics.fidelity.calls import UNMATCHED
 from truepath_analytics.fidelity.content import HIDDEN_VALUE, Gap
 from truepath_analytics.fidelity.entries import STEP, Entry, count_before
+from truepath_analytics.fidelity.findings import Account, Breach, Finding, field_values, for_values, named, provided
 from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.results import Dimension
-from truepath_analytics.fidelity.rules import Account, Breach, Finding, Rule, field_values, for_values, named, provided
+from truepath_analytics.fidelity.rules import Rule
 from truepath_analytics.fidelity.shelves import Lacking, Match, any_sure
 from truepath_analytics.fidelity.steps import Step
 from truepath_analytics.runs.model import Kind

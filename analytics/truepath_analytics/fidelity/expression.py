@@ -1,25 +1,13 @@
 """A template's expression, evaluated on whatever was captured: true, false, or the gap that kept it from an answer."""
 
-import re
 from collections.abc import Collection, Hashable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from functools import partial
 
-import orjson
-from cel_expr_python import cel
-
-from truepath_analytics.fidelity.content import Gap, Labels, Probe, Texts
+from truepath_analytics.fidelity.content import Gap, Labels, Texts
 from truepath_analytics.fidelity.entries import Entry
-from truepath_analytics.fidelity.language import compile_expression, compile_part, intact, suggest
+from truepath_analytics.fidelity.language import compile_expression, compile_part, suggest
+from truepath_analytics.fidelity.program import REMEMBERED, Program
 from truepath_analytics.fidelity.sources import PARTS, RUN, Holed, Reader, Sample, Source, plain
-from truepath_analytics.fidelity.syntax import Comparison, Path
-
-_NOT_THERE = re.compile(r"Key not found in map|Applying SELECT to non-message|Index error")
-_REMEMBERED = 512
-_LONGEST_KEY = 512
-_EXACT = 2.0**53  # Past it, CEL and Python may compare a whole number with a decimal differently.
-
-Truth = bool | Gap
 
 
 class Expression:
@@ -35,11 +23,11 @@ class Expression:
                 hint = suggest(str(path.keys[0]), (*PARTS, "calls"))
                 raise ValueError(f"a step has no '{path.keys[0]}' (in {path}){hint}")
         self.sources = [Source(path, steps) for path in self.paths]
-        self.is_true = _Program(self.source, program, self.paths, comparisons, hypothetical=False).probe
-        self.could_be_true = _Program(self.source, program, self.paths, comparisons, hypothetical=True).probe
+        self.is_true = Program(self.source, program, self.paths, comparisons, hypothetical=False).probe
+        self.could_be_true = Program(self.source, program, self.paths, comparisons, hypothetical=True).probe
         for each in self.sources:
             if each.is_calls and len(each.keys) == 1 and (loop := each.path.quantifier):
-                alone = _Program(self.source, compile_part(loop), [each.path], [], hypothetical=False)
+                alone = Program(self.source, compile_part(loop), [each.path], [], hypothetical=False)
                 each.sample_of = partial(_sample_of, alone, each, {})
 
     def values(self, readers: Sequence[Reader], arguments: Texts, results: Texts) -> dict[str, object]:
@@ -49,7 +37,7 @@ class Expression:
 
 
 def _sample_of(
-    loop: "_Program",
+    loop: Program,
     source: Source,
     samples: dict[Hashable, Sample],
     entry: Entry,
@@ -61,115 +49,7 @@ def _sample_of(
     value = source.read_list([entry], arguments, results)
     sort = loop.decide_whole([value]), value.gap if type(value) is Holed else None
     if (sample := samples.get(sort)) is None:
-        if len(samples) >= _REMEMBERED:  # Errors can quote values, so there may be any number of sorts.
+        if len(samples) >= REMEMBERED:  # Errors can quote values, so there may be any number of sorts.
             samples.clear()
         sample = samples[sort] = Sample(value)
     return sample
-
-
-def _sampled(value: object) -> Any:
-    if type(value) is not Sample:
-        raise TypeError("a gap is not JSON")
-    return value.value
-
-
-class _Program:
-    """CEL takes 5 µs to answer, so its answers are remembered: by the values read, and else by how they compare."""
-
-    def __init__(
-        self,
-        source: str,
-        program: cel.Expression,
-        paths: Sequence[Path],
-        comparisons: Sequence[Comparison],
-        *,
-        hypothetical: bool,
-    ) -> None:
-        """With `hypothetical`, the question is whether it could be false, not whether it could be true."""
-        self._source, self._program, self._paths, self._hypothetical = source, program, paths, hypothetical
-        self._comparisons = comparisons
-        self._not_just_compared = [place for place, path in enumerate(paths) if path.uses > path.compared]
-        self._answers: dict[Hashable, Truth] = {}
-        remembered = lru_cache(maxsize=_REMEMBERED, typed=True)(self._decide_by_order)
-
-        def probe(readers: Sequence[Reader], arguments: Texts, results: Texts, labels: Labels) -> Truth:
-            values = []
-            for read, subject in readers:
-                values.append(read(subject, arguments, results) if read else subject)
-            try:
-                return remembered(*values)
-            except TypeError:  # an object or array cannot be a key
-                return self.decide_whole(values)
-
-        self.probe: Probe[Sequence[Reader], Truth] = probe
-
-    def _decide_by_order(self, *values: Any) -> Truth:
-        """`amount < 100` has one answer for all amounts below 100."""
-        if not self._comparisons:
-            return self._decide(values)
-        key: tuple[Any, ...] = ()
-        for place, other_place, constant in self._comparisons:
-            one, other = values[place], constant if other_place is None else values[other_place]
-            kind, other_kind = type(one), type(other)
-            if (
-                (other_kind is int or other_kind is float) and -_EXACT < one < _EXACT and -_EXACT < other < _EXACT
-                if kind is int or kind is float
-                else kind is str and other_kind is str
-            ):
-                key += kind, other_kind, one < other, one == other
-            else:
-                key += None, kind, one, other_kind, other
-        for place in self._not_just_compared:
-            key += type(values[place]), values[place]
-        answer = self._answers.get(key)
-        return self._remember(key, values) if answer is None else answer
-
-    def decide_whole(self, values: Sequence[Any]) -> Truth:
-        """For values that are objects or arrays."""
-        try:
-            key = orjson.dumps(values, default=_sampled, option=orjson.OPT_PASSTHROUGH_DATACLASS)
-        except orjson.JSONEncodeError:
-            return self._decide(values)
-        if len(key) > _LONGEST_KEY:
-            return self._decide(values)
-        answer = self._answers.get(key)
-        return self._remember(key, values) if answer is None else answer
-
-    def _remember(self, key: Hashable, values: Sequence[Any]) -> Truth:
-        if len(self._answers) >= _REMEMBERED:
-            self._answers.clear()
-        answer = self._answers[key] = self._decide(values)
-        return answer
-
-    def _decide(self, values: Sequence[Any]) -> Truth:
-        given = zip(self._paths, values, strict=True)
-        data = {path.variable: intact(plain(value)) for path, value in given if type(value) is not Gap}
-        try:
-            outcome = self._program.eval(data=data)
-            answer = outcome.value()
-        except RuntimeError as error:  # such as a number too large for CEL
-            return self._explain(str(error), values)
-        if answer is True or answer is False:
-            return answer
-        if outcome.type() != cel.Type.ERROR:
-            return Gap("unknown", f"`{self._source}` gave {outcome.type().name().lower()}, not true or false")
-        return self._explain(answer, values)
-
-    def _explain(self, error: str, values: Sequence[Any]) -> Gap:
-        gaps = [
-            (path, Gap(gap.kind, f"{path.root if gap.kind == 'never' else path} {gap.reason}"))
-            for path, value in zip(self._paths, values, strict=True)
-            if isinstance(gap := value.gap if isinstance(value, Holed) else value, Gap)
-        ]
-        fatal = ("absent",) if self._hypothetical else ("never", "absent")
-        for path, gap in gaps:
-            if path.needed and gap.kind in fatal:
-                return gap
-        if "No value with name" in error or _NOT_THERE.search(error):
-            for kind in ("unknown", "never", "no_call", "absent"):
-                for _, gap in gaps:
-                    if gap.kind == kind:
-                        return gap
-            key = re.search(r"in map : (.*)", error)
-            return Gap("absent", f"the field {key[1]} is absent" if key else "a value that it reads is absent")
-        return Gap("unknown", f"`{self._source}` could not be evaluated: {re.sub(r'^[A-Z_]+: ', '', error)}")

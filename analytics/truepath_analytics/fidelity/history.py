@@ -1,19 +1,20 @@
 """A run's calls as expressions see them: which call each name stands for, and whether a `when` holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
-from truepath_analytics.fidelity.calls import UNHEARD, UNMATCHED, Calls, count_up_to
-from truepath_analytics.fidelity.content import NOT_CAPTURED, Gap, Probe, parse
-from truepath_analytics.fidelity.entries import Contents, Entry, position_of
-from truepath_analytics.fidelity.expression import Expression, Truth
+from truepath_analytics.fidelity.calls import UNHEARD, UNMATCHED, Calls
+from truepath_analytics.fidelity.content import NOT_CAPTURED, Gap, parse
+from truepath_analytics.fidelity.entries import Entry, position_of
+from truepath_analytics.fidelity.expression import Expression
+from truepath_analytics.fidelity.program import Truth
 from truepath_analytics.fidelity.results import Judgements
+from truepath_analytics.fidelity.sampling import Sampler, outermost
 from truepath_analytics.fidelity.shelves import Found, Match, any_sure
 from truepath_analytics.fidelity.sources import Reader, Sample, Source
 from truepath_analytics.fidelity.steps import Step
-from truepath_analytics.runs.model import precedes
 
 _NEVER: Reader = None, Gap("never", "had not succeeded")
 _NO_CALL: Reader = None, Gap("no_call", "needs the call")
@@ -22,7 +23,7 @@ _NO_CALL: Reader = None, Gap("no_call", "needs the call")
 class History(Calls):
     judgements: Judgements = {}  # noqa: RUF012 - this and the next are replaced, never changed
     _doubts: Mapping[str, Gap] = {}
-    _samplers: "dict[tuple[Source, int], _Sampler] | None" = None
+    _samplers: dict[tuple[Source, int], Sampler] | None = None
     _run_value: dict[str, Any] | None = None
 
     def evaluate(
@@ -103,7 +104,7 @@ class History(Calls):
                 heads, others = self.preceding(entries, entry)
                 calls += [*(each for head, count in heads for each in head[:count]), *others]
             else:
-                calls += _outermost(source, entries, entry)
+                calls += outermost(source, entries, entry)
         calls.sort(key=position_of)
         return source.read_list, [*calls, itself] if itself else calls
 
@@ -124,7 +125,7 @@ class History(Calls):
             heads, others = self.preceding(entries, entry)
             for head, count in heads:
                 if (sampler := samplers.get((source, id(head)))) is None:
-                    sampler = samplers[source, id(head)] = _Sampler(head, source.sample_of, self.contents)
+                    sampler = samplers[source, id(head)] = Sampler(head, source.sample_of, self.contents)
                 sampler.add_first(count, samples)
             for each in others:
                 samples[self.contents.ask(source.sample_of, each)] = None
@@ -158,44 +159,6 @@ class History(Calls):
             if not attributes and (run.pending or run.lost):  # the span that holds them has not come
                 self._run_value["attributes"] = NOT_CAPTURED
         return self._run_value
-
-
-class _Sampler:
-    """Finds the sorts of call in a list, reading each call once."""
-
-    def __init__(self, entries: Sequence[Entry], sample_of: Probe[Entry, Sample], contents: Contents) -> None:
-        self._entries = entries  # A guard's list grows, and not only at its end.
-        self._sample_of, self._contents = sample_of, contents
-        self._seen: set[Entry] = set()
-        self._ranks: dict[Sample, int] = {}  # of the first call of each sort
-
-    def add_first(self, count: int, samples: dict[Sample, None]) -> None:
-        """Adds the sorts of the first so many calls."""
-        seen, index = self._seen, count
-        new: list[Entry] = []
-        while len(seen) + len(new) < count:
-            index -= 1
-            if self._entries[index] not in seen:
-                new.append(self._entries[index])
-        for entry in reversed(new):
-            self._ranks.setdefault(self._contents.ask(self._sample_of, entry), len(seen))
-            seen.add(entry)
-        for sample, rank in self._ranks.items():
-            if rank < count:
-                samples[sample] = None
-
-
-def _outermost(source: Source, entries: Sequence[Entry], entry: Entry | None) -> list[Entry]:
-    """Of the calls that precede this one, the first few or the last few."""
-    places = range(count_up_to(entries, entry) if entry else len(entries))
-    wanted = source.first if source.last is None else source.last
-    calls: list[Entry] = []
-    for place in places if source.last is None else reversed(places):
-        if len(calls) == wanted:
-            break
-        if entry is None or precedes(entries[place].call, entry.call):
-            calls.append(entries[place])
-    return calls
 
 
 def holds(truth: Truth) -> Truth:

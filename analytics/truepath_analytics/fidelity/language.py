@@ -18,7 +18,8 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.wrappers_pb2 import StringValue
 
-from truepath_analytics.fidelity.syntax import ARITHMETIC, MATCHES, Comparison, Path, rewrite
+from truepath_analytics.fidelity.idioms import Comparison, find_idioms
+from truepath_analytics.fidelity.syntax import ARITHMETIC, MATCHES, Path, Tree, rewrite
 
 _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.mod)
 
@@ -38,7 +39,8 @@ def compile_expression(source: str, roots: Collection[str]) -> tuple[cel.Express
         parsed = environment.compile(source, disable_check=True)
     except RuntimeError as error:
         raise ValueError(_problems(error)[0]) from None
-    program, paths, comparisons = rewrite(parsed.serialize(), roots)
+    tree = Tree(parsed.serialize())
+    paths = rewrite(tree, roots)
     try:
         kind = _environment(frozenset(path.root for path in paths)).compile(source).return_type()
         if kind not in (cel.Type.BOOL, cel.Type.DYN):
@@ -57,7 +59,7 @@ def compile_expression(source: str, roots: Collection[str]) -> tuple[cel.Express
             # The checker keeps whole numbers and decimals apart; the program does not.
             if "double" not in problem or not re.search(r"'\((?:(?:bool|int|uint|double|dyn)(?:, )?)+\)'", problem):
                 raise ValueError(problem) from None
-    return environment.deserialize(program), paths, comparisons
+    return environment.deserialize(tree.serialised(tree.root)), paths, find_idioms(tree, paths)
 
 
 def compile_part(serialised: bytes) -> cel.Expression:

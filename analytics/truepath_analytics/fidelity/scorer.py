@@ -8,24 +8,12 @@ from truepath_analytics.fidelity.alignment import Alignment, align
 from truepath_analytics.fidelity.completeness import Completeness, Missing
 from truepath_analytics.fidelity.content import Texts, parse
 from truepath_analytics.fidelity.entries import Entry, Trail
+from truepath_analytics.fidelity.findings import Account, Breach, Check, Finding, deed
 from truepath_analytics.fidelity.grader import Grader, remembering
 from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.reading import expressions, fields_read
 from truepath_analytics.fidelity.results import Excused, Grade, Judgements, Prevented, Score
-from truepath_analytics.fidelity.rules import (
-    Account,
-    Breach,
-    CallRule,
-    Check,
-    Finding,
-    Forbidden,
-    Judged,
-    Precondition,
-    Python,
-    Recovery,
-    Rule,
-    deed,
-)
+from truepath_analytics.fidelity.rules import CallRule, Forbidden, Judged, Precondition, Python, Recovery, Rule
 from truepath_analytics.fidelity.state import Races, RunRule
 from truepath_analytics.fidelity.tally import Marking, Tally
 from truepath_analytics.fidelity.template import Template

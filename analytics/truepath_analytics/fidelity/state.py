@@ -7,9 +7,10 @@ from typing import ClassVar
 from truepath_analytics.fidelity.completeness import carriers
 from truepath_analytics.fidelity.content import HIDDEN_VALUE, NO_VALUE, Gap, show
 from truepath_analytics.fidelity.entries import Entry
+from truepath_analytics.fidelity.findings import Account, Breach, Finding, deed, field_values, for_values, invalid
 from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.results import Dimension
-from truepath_analytics.fidelity.rules import Account, Breach, Finding, Rule, deed, field_values, for_values, invalid
+from truepath_analytics.fidelity.rules import Rule
 from truepath_analytics.fidelity.schemas import Schema
 from truepath_analytics.fidelity.steps import fits
 from truepath_analytics.runs.model import Kind

@@ -4,10 +4,9 @@ Each fixed path, such as `risk_check.result.score`, becomes a variable of its ow
 unbound, so CEL's own logic decides whether the expression needed it.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
 
@@ -29,8 +28,7 @@ _MESSAGES = {
 }
 ARITHMETIC = {"_+_": "@add", "_-_": "@subtract", "_*_": "@multiply", "_/_": "@divide", "_%_": "@remainder"}
 MATCHES = "@matches"
-_ACCUMULATOR = "@result"
-_COMPARISONS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_")
+ACCUMULATOR = "@result"
 
 
 def _parsed_class() -> Any:
@@ -89,41 +87,24 @@ class Path:
         return text if self.mode == "value" else f"{self.mode}({text})"
 
 
-class Comparison(NamedTuple):
-    """A path, by its place among the paths, against another or a constant."""
+class Tree:
+    """An expression's syntax tree, to read and to change."""
 
-    place: int
-    other: int | None
-    constant: Any
+    def __init__(self, serialised: bytes) -> None:
+        self._envelope = any_pb2.Any.FromString(serialised)
+        self.root = _Parsed.FromString(self._envelope.value).expr
+
+    def serialised(self, node: Any) -> bytes:
+        """One of its nodes, as an expression of its own."""
+        value = _Parsed(expr=node).SerializeToString()
+        return any_pb2.Any(type_url=self._envelope.type_url, value=value).SerializeToString()
 
 
-def rewrite(serialised: bytes, roots: Collection[str]) -> tuple[bytes, list[Path], list[Comparison]]:
-    """The expression over one variable for each path under those roots, the paths, and how they are compared."""
-    envelope = any_pb2.Any.FromString(serialised)
-    parsed = _Parsed.FromString(envelope.value)
+def rewrite(tree: Tree, roots: Collection[str]) -> list[Path]:
+    """Gives the expression one variable for each path under those roots, and returns the paths."""
     rewriter = _Rewriter(roots)
-    rewriter.consume(parsed.expr, {}, needed=True)
-    paths = list(rewriter.paths.values())
-
-    def packed(node: Any) -> bytes:
-        return any_pb2.Any(type_url=envelope.type_url, value=_Parsed(expr=node).SerializeToString()).SerializeToString()
-
-    places = {path.variable: place for place, path in enumerate(paths)}
-    comparisons: list[Comparison] = []
-    for node in _walk(parsed.expr):
-        if node.call.function in _COMPARISONS:
-            comparisons += _compared(node.call.args, paths, places)
-        elif (place := places.get(node.loop.range.ident.name)) is not None:
-            if paths[place].uses == 1 and _is_closed_quantifier(node.loop):
-                paths[place].quantifier = packed(node)
-        elif node.call.function == "slice" and node.call.target.call.function == "reverse":
-            place = places.get(node.call.target.call.target.ident.name)
-            if place is not None and paths[place].uses == 1 and len(node.call.args) == 2:
-                paths[place].last = _upper_bound(node.call.args[1])
-    # A path that is also used in another way must be remembered by its value anyway.
-    worthwhile = any(path.compared == path.uses for path in paths)
-    envelope.value = parsed.SerializeToString()
-    return envelope.SerializeToString(), paths, comparisons if worthwhile else []
+    rewriter.consume(tree.root, {}, needed=True)
+    return list(rewriter.paths.values())
 
 
 Scope = Mapping[str, Use | None]  # the variables of enclosing macros
@@ -201,7 +182,7 @@ class _Rewriter:
             if use := self.visit(call.target, scope, needed):
                 use.member()
             return use
-        if call.function in ARITHMETIC and operands[0].ident.name != _ACCUMULATOR:
+        if call.function in ARITHMETIC and operands[0].ident.name != ACCUMULATOR:
             call.function = ARITHMETIC[call.function]
         if call.function == "matches" and call.HasField("target") and len(call.args) == 1:
             call.function = MATCHES
@@ -216,7 +197,7 @@ class _Rewriter:
         source = self.visit(loop.range, scope, needed and loop.range.call.function != "_&&_")
         item = Use(fields=source.member().fields) if source else None
         inner = {**scope, loop.item: item, loop.total: self.visit(loop.start, scope, False)}
-        if loop.total != _ACCUMULATOR:  # cel.bind
+        if loop.total != ACCUMULATOR:  # cel.bind
             return self.visit(loop.result, inner, False)
         filtering = _is_filter(loop)
         self.consume(loop.step.call.args[0] if filtering else loop.step, inner, False)
@@ -237,48 +218,3 @@ def _is_filter(loop: Any) -> bool:
         return False
     added = loop.step.call.args[1].call.args
     return len(added) == 2 and [element.ident.name for element in added[1].list.elements] == [loop.item]
-
-
-def _walk(node: Any) -> Iterator[Any]:
-    """A node and all the expressions inside it."""
-    if node.DESCRIPTOR.name == "Expr":
-        yield node
-    for described, value in node.ListFields():
-        if described.message_type:
-            for inner in [value] if hasattr(value, "ListFields") else value:
-                yield from _walk(inner)
-
-
-def _compared(operands: Any, paths: list[Path], places: Mapping[str, int]) -> list[Comparison]:
-    left, right = operands
-    one, other = (left, right) if left.ident.name in places else (right, left)
-    place, other_place = places.get(one.ident.name), places.get(other.ident.name)
-    constant = other.const.ListFields()
-    if place is None or (other_place is None and not constant):
-        return []
-    for each in (place, other_place):
-        if each is not None:
-            paths[each].compared += 1
-    return [Comparison(place, other_place, constant[0][1] if constant else None)]
-
-
-def _is_closed_quantifier(loop: Any) -> bool:
-    if loop.total != _ACCUMULATOR or loop.step.call.function not in ("_&&_", "_||_"):
-        return False
-    return _free_names(loop.step) <= {loop.item, _ACCUMULATOR}
-
-
-def _free_names(node: Any) -> set[str]:
-    """The variables that a node takes from around it. A name that an inner loop binds and it also takes is one."""
-    nodes = list(_walk(node))
-    names = Counter(each.ident.name for each in nodes if each.HasField("ident"))
-    for loop in (each.loop for each in nodes if each.HasField("loop")):
-        if loop.total == _ACCUMULATOR and sum(each.loop.item == loop.item for each in nodes) == 1:
-            names[loop.item] -= sum(each.ident.name == loop.item for each in _walk(loop.step))
-    return set(+names)
-
-
-def _upper_bound(node: Any) -> int | None:
-    """Of a whole number, or of `math.least` with one."""
-    bounds = node.call.args if node.call.function == "math.@min" else [node]
-    return next((max(1, each.const.number) for each in bounds if each.const.HasField("number")), None)

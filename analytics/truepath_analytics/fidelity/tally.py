@@ -3,6 +3,7 @@
 from functools import lru_cache
 from operator import itemgetter
 
+from truepath_analytics.fidelity.findings import Breach, Finding
 from truepath_analytics.fidelity.results import (
     DIMENSIONS,
     Broken,
@@ -17,7 +18,7 @@ from truepath_analytics.fidelity.results import (
     Violation,
     shared,
 )
-from truepath_analytics.fidelity.rules import Breach, Finding, Judged, Rule
+from truepath_analytics.fidelity.rules import Judged, Rule
 from truepath_analytics.fidelity.template import Template
 
 _Fault = tuple[Rule, str, bool]  # the rule, the agent, and whether the cause is external

@@ -5,19 +5,9 @@ from dataclasses import dataclass
 
 from truepath_analytics.fidelity import Breach, Gap, History, Step
 from truepath_analytics.fidelity.entries import Entry
+from truepath_analytics.fidelity.findings import field_values, for_values, named
 from truepath_analytics.fidelity.results import Severity
-from truepath_analytics.fidelity.rules import (
-    Agent,
-    Arguments,
-    CallRule,
-    Condition,
-    Forbidden,
-    Order,
-    Repeat,
-    field_values,
-    for_values,
-    named,
-)
+from truepath_analytics.fidelity.rules import Agent, Arguments, CallRule, Condition, Forbidden, Order, Repeat
 
 _FIRST = "First "
 _ASK = "Tell the user, or ask a person to review it."

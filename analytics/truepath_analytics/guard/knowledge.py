@@ -8,7 +8,7 @@ from truepath_analytics.fidelity import Gap, History, Step
 from truepath_analytics.fidelity.calls import UNHEARD, count_up_to
 from truepath_analytics.fidelity.content import HIDDEN_VALUE
 from truepath_analytics.fidelity.entries import MESSAGE, Entry
-from truepath_analytics.fidelity.expression import Truth
+from truepath_analytics.fidelity.program import Truth
 from truepath_analytics.fidelity.shelves import Match, Shelves
 from truepath_analytics.fidelity.steps import Process
 from truepath_analytics.fidelity.timeline import Ended

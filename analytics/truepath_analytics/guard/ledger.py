@@ -9,7 +9,8 @@ from typing import Any
 from truepath_analytics.fidelity import Gap
 from truepath_analytics.fidelity.calls import UNHEARD
 from truepath_analytics.fidelity.entries import MESSAGE, STEP, Entry
-from truepath_analytics.fidelity.rules import CallRule, Finding, Repeat
+from truepath_analytics.fidelity.findings import Finding
+from truepath_analytics.fidelity.rules import CallRule, Repeat
 from truepath_analytics.guard.decisions import Objection, objection
 from truepath_analytics.guard.excerpts import excerpt
 from truepath_analytics.guard.knowledge import RUNNING, Knowledge

@@ -6,8 +6,9 @@ from functools import lru_cache, partial
 from zlib import crc32
 
 from truepath_analytics.fidelity import Step, Template
+from truepath_analytics.fidelity.findings import Check
 from truepath_analytics.fidelity.reading import Fields, expressions, fields_read
-from truepath_analytics.fidelity.rules import Arguments, CallRule, Check, Condition, Order, Repeat
+from truepath_analytics.fidelity.rules import Arguments, CallRule, Condition, Order, Repeat
 from truepath_analytics.fidelity.sources import RUN
 from truepath_analytics.runs.model import Kind
 
