@@ -115,4 +115,5 @@ def edit_means(sequences: Counter[tuple[str, ...]], seed: int) -> EditMeans:
     to_earlier[2] /= lengths
     total = sequences.total()
     distance, apart, squared = (to_earlier @ runs / (total * (total - 1) / 2)).tolist()
-    return EditMeans(distance, 1 - apart, 1 - 2 * apart + squared)
+    # A similarity that is exactly at a threshold must not fall on either side by the order of a sum.
+    return EditMeans(distance, round(1 - apart, 12), 1 - 2 * apart + squared)

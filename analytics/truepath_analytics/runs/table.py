@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -102,16 +103,26 @@ class RunTable:
 
     def scan(self, selection: Selection, latest: int | None = None) -> Iterator[RunSummary]:
         """Oldest first, holding a page at a time. `latest` keeps only that many, those that ended last."""
-        where, after = selection.sql(), "1"
+        where = selection.sql()
         if latest is not None:
             yield from sorted(list_runs(self.database, where, "newest", latest), key=attrgetter("start_ns", "id"))
             return
-        while True:
-            page = self._select(f"runs FINAL WHERE {where} AND {after} ORDER BY start_ns, id LIMIT {_RUNS_A_PAGE}")
-            yield from page
-            if len(page) < _RUNS_A_PAGE:
-                return
-            after = f"(start_ns, id) > {literal((page[-1].start_ns, page[-1].id))}"
+        for page in self._pages(where):
+            # FINAL would merge every column of the whole table for each page.
+            newest = f"SELECT id, max(revision) FROM runs WHERE id IN (SELECT id FROM runs WHERE {page}) GROUP BY id"
+            current = f"{page} AND NOT deleted AND (id, revision) IN ({newest})"
+            yield from self._select(f"runs WHERE {current} ORDER BY start_ns, id LIMIT 1 BY id")
+
+    def _pages(self, where: str) -> Iterator[str]:
+        """Conditions that split those rows by their start. The hash splits any number that start together."""
+        ordered = f"SELECT start_ns, cityHash64(id) AS tie FROM runs WHERE {where} ORDER BY ALL"
+        numbered = f"SELECT *, rowNumberInAllBlocks() + 1 AS place FROM ({ordered})"
+        cuts = self.database.rows(
+            f"SELECT start_ns, tie FROM ({numbered}) WHERE place % {_RUNS_A_PAGE} = 0 ORDER BY ALL"
+        )
+        for low, high in pairwise([(0, 0), *map(tuple, cuts), (2**64 - 1, 2**64 - 1)]):
+            key = "(start_ns, cityHash64(id))"
+            yield f"{where} AND start_ns BETWEEN {low[0]} AND {high[0]} AND {key} >= {low} AND {key} < {high}"
 
     def summary(self, run_id: str) -> RunSummary | None:
         return next(iter(self.named([run_id])), None)

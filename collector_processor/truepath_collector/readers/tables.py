@@ -70,7 +70,7 @@ class Table:
         self.add({role: as_name(values[position]) for role, position in columns.items()}, line)
 
     def add(self, cells: Cells, line: int) -> None:
-        if not (cells["run"] and cells["step"] and cells.get("time", True)):
+        if not cells["run"] or not cells["step"] or cells.get("time") == "":
             role = next(role for role in REQUIRED if not cells[role])
             raise Problem(f"this row has no {role}: fill it in, or remove the row", line)
         try:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 
 from truepath import wire
@@ -136,7 +137,7 @@ def _request(spans: bytearray) -> bytes:
     group = ResourceSpans()
     # A run that names no workflow goes by its service. By its first agent, one log would fall apart into many.
     group.resource.attributes.add(key="service.name").value.string_value = "imported"
-    scope = ScopeSpans(scope={"name": _SCOPE}).SerializeToString() + spans
+    scope = ScopeSpans(scope=InstrumentationScope(name=_SCOPE)).SerializeToString() + spans
     return text_field(1, group.SerializeToString() + text_field(2, scope))
 
 
