@@ -5,6 +5,8 @@ import time
 import pytest
 
 from tests.support import PAYMENT_TEMPLATE, SECOND, Trace
+from truepath_analytics.fidelity import Scorer, parse_template
+from truepath_analytics.jobs.removal import RemovalJob, request_erasure
 from truepath_analytics.runs.backlog import Backlog
 from truepath_collector.errors import StoreUnavailable
 
@@ -72,6 +74,39 @@ def test_another_senders_run_waits_for_its_grace_however_long_it_ran(pipeline, w
     wait(11)
 
     assert (flow.runs()["r"].state, flow.runs()["r"].fidelity) == ("closed", 1)
+
+
+def test_runs_that_wait_out_their_grace_close_as_if_they_had_been_read_again(pipeline, wait):
+    flow, straggling = pipeline(grace=10), Trace("straggling")
+    flow.send(*Trace("good").payment(), *Trace("erased").payment(), *straggling.payment(skip_risk=True))
+    other = Trace("other", workflow="refund")
+    flow.send(*Trace("bad").payment(skip_risk=True, version="2"), other.workflow(), other.step("pay", 1, agent="clerk"))
+    flow.send(straggling.step("risk_check", 2, result="pass"))
+    request_erasure(flow.database, ["erased"])
+    RemovalJob(flow.database).run()
+    rows = "SELECT * EXCEPT revision FROM runs FINAL ORDER BY id"
+
+    wait(11)
+    closed, written = flow.runs(), flow.database.rows(rows)
+    flow.job.rescore(list(closed))
+
+    assert flow.database.rows(rows) == written
+    verdicts = {"good": "pass", "straggling": "pass", "bad": "fail", "other": ""}
+    assert {run.id: (run.state, run.verdict) for run in flow.table.settled({})[0]} == {
+        run_id: ("closed", verdict) for run_id, verdict in verdicts.items()
+    }
+    assert closed.keys() == verdicts.keys()
+
+
+def test_a_run_closes_under_the_template_that_is_in_force_then(pipeline, wait):
+    flow = pipeline(grace=10)
+    assert flow.send(*Trace("r").payment())["r"].verdict == "pass"
+    stricter = parse_template(PAYMENT_TEMPLATE + "    - {id: receipt, mandatory: true}\n", "test")
+    flow.library.scorers = {stricter.name: Scorer(stricter)}
+
+    wait(11)
+
+    assert flow.runs()["r"].broken_rules == ["missing:receipt"]
 
 
 def test_a_conversation_closes_only_when_idle_and_reopens_for_a_new_turn(pipeline, wait):

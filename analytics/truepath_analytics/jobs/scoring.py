@@ -4,26 +4,28 @@ It is the only writer of the table of runs. A pass writes its runs and then its 
 after a crash writes the same rows again, so nothing is lost and nothing counts twice.
 """
 
-import heapq
 import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import accumulate, chain, pairwise, zip_longest
+from itertools import accumulate, chain, pairwise
 from operator import or_
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from truepath_analytics.alerts.late import note_late
 from truepath_analytics.runs import locating
 from truepath_analytics.runs.backlog import MAX_SPANS_A_CHUNK, Backlog, Position, Waiting
 from truepath_analytics.runs.closing import SECOND, Waits
 from truepath_analytics.runs.columns import from_numpy, numbers, to_numpy
+from truepath_analytics.runs.dues import Dues
 from truepath_analytics.runs.grading import Before, Grading, JudgementsByRun
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.locating import Extent
 from truepath_analytics.runs.outlines import Outlines
+from truepath_analytics.runs.resting import Resting
 from truepath_analytics.runs.sealing import sealed
 from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
@@ -38,6 +40,12 @@ def _now() -> int:
 
 def _marks(chunk: Sequence[Waiting]) -> dict[int, int]:
     return {each.writer: each.batch for each in chunk}
+
+
+def _without(rows: pa.Table, ids: Collection[str]) -> pa.Table:
+    if not ids:
+        return rows
+    return rows.take(numbers(at for at, run_id in enumerate(rows["id"].to_pylist()) if run_id not in ids))
 
 
 class ScoringJob:
@@ -64,8 +72,7 @@ class ScoringJob:
         self._spans_came = True
         self._position: Position | None = None  # None until recovered, and again after a failure
         self._written_ahead: set[str] = set()
-        self._due: dict[str, int] = {}
-        self._soonest: list[tuple[int, str]] = []
+        self._dues, self._resting = Dues(), Resting()
 
     def spans_came(self) -> None:
         """The embedded store's collector calls this, so that an idle server asks it nothing."""
@@ -97,9 +104,8 @@ class ScoringJob:
         position = self._backlog.position()
         rows = self._database.rows(f"SELECT id FROM runs WHERE revision > {position.revision} AND {self.mine}")
         self._written_ahead = {run_id for (run_id,) in rows}
-        rows = self._database.rows(f"SELECT due, id FROM runs FINAL WHERE due > 0 AND {self.mine} ORDER BY due, id")
-        self._soonest = [(due, run_id) for due, run_id in rows]
-        self._due = {run_id: due for due, run_id in self._soonest}
+        rows = self._database.rows(f"SELECT id, due FROM runs FINAL WHERE due > 0 AND {self.mine}")
+        self._dues, self._resting = Dues(rows), Resting()
         self._database.next_revision(after=self._database.value("SELECT max(revision) FROM runs"))
         self._position, self._spans_came = position, True
         return position
@@ -122,14 +128,18 @@ class ScoringJob:
         else:
             self.lag_seconds = 0
         self._heard_until = now
-        due: list[str] = []
-        while self._soonest and self._soonest[0][0] <= now and len(due) < RUNS_A_PASS:
-            when, run_id = heapq.heappop(self._soonest)
-            if self._due.get(run_id) == when:
-                del self._due[run_id]
-                due.append(run_id)
-        self._score_by_id(due, now)
+        due = self._dues.take(now, RUNS_A_PASS)
+        self._score_by_id(self._close_resting(due), now)
         return more or len(due) == RUNS_A_PASS
+
+    def _close_resting(self, ids: Sequence[str]) -> Collection[str]:
+        """Returns the others."""
+        if (rows := self._resting.close(ids, self._library.scorers)) is None:
+            return ids
+        closed = rows["id"].to_pylist()
+        self._write(_without(rows, sealed(self._database, lambda: closed)), {}, set())
+        self._advance({}, 0)
+        return set(ids).difference(closed)
 
     def _score_chunks(self, chunks: Sequence[Sequence[Waiting]], marks: dict[int, int], now: int) -> None:
         reached = accumulate(map(_marks, chunks), or_, initial=marks)
@@ -197,6 +207,7 @@ class ScoringJob:
 
         The runs in `whole` should have all the spans that they had before.
         """
+        scorers = self._library.scorers
         rows = self._grading.rows(outlines, before, since=self._started, now=now)
         left = sealed(self._database, lambda: [*rows["id"].to_pylist(), *covered, *whole])
         if whole and not self._database.embedded:
@@ -204,22 +215,24 @@ class ScoringJob:
             for run_id in whole:
                 if run_id not in left and found.get(run_id, 0) < before[run_id].spans:
                     left.add(run_id)  # A lagging replica answered.
-                    self._look_again(run_id, _now() + _REPLICA_WAIT)
-        if left:
-            rows = rows.take(numbers(at for at, run_id in enumerate(rows["id"].to_pylist()) if run_id not in left))
-        self._write(rows, before, (before.keys() & covered) - left)
+                    self._dues.update([(run_id, _now() + _REPLICA_WAIT)])
+        rows = _without(rows, left)
+        self._resting.drop(left)
+        settled = self._write(rows, before, (before.keys() & covered) - left)
+        resting = np.flatnonzero((to_numpy(rows["rests"]) > 0) & (settled == 0))
+        self._resting.keep(rows.take(from_numpy(resting)), scorers)
 
-    def _write(self, rows: pa.Table, before: dict[str, Before], replaced: set[str]) -> None:
-        """Runs in `replaced` that have no row among these are withdrawn."""
+    def _write(self, rows: pa.Table, before: dict[str, Before], replaced: set[str]) -> NDArray[np.int64]:
+        """Runs in `replaced` that have no row among these are withdrawn. Returns when each of these settled."""
         revision, dues = self._database.next_revision(), to_numpy(rows["due"])
-        ids: list[str] = rows["id"].to_pylist() if before or self._due or dues.any() else []
+        ids: list[str] = rows["id"].to_pylist() if before or self._dues or dues.any() else []
         settled, workers = to_numpy(rows["settles"]) * revision, np.full(rows.num_rows, self._worker)
         seen = {at: was for at, was in enumerate(map(before.get, ids)) if was and was.settled}
         for position, was in seen.items():
             settled[position], workers[position] = was.settled, was.worker
         if seen:
             note_late(self._database, rows, seen, self._library.templates)
-        rows = rows.drop_columns("settles").append_column("settled", from_numpy(settled))
+        rows = rows.drop_columns(["settles", "rests"]).append_column("settled", from_numpy(settled))
         rows = rows.append_column("worker", from_numpy(workers))
         if gone := list(replaced.difference(ids)):
             tombstones = pa.table({"id": gone, "deleted": [1] * len(gone)})
@@ -228,12 +241,7 @@ class ScoringJob:
             revisions = from_numpy(np.full(rows.num_rows, revision))
             self._database.insert_arrow("runs", rows.append_column("revision", revisions))
         self.runs_written += rows.num_rows
-        for run_id, due in zip_longest((*ids, *gone), dues.tolist() if ids else ()):
-            if not due:
-                self._due.pop(run_id, None)
-            elif self._due.get(run_id) != due:
-                self._look_again(run_id, due)
-
-    def _look_again(self, run_id: str, when: int) -> None:
-        self._due[run_id] = when
-        heapq.heappush(self._soonest, (when, run_id))
+        self._resting.drop([*ids, *gone])
+        self._dues.update(zip(ids, dues.tolist(), strict=False))
+        self._dues.update((run_id, 0) for run_id in gone)
+        return settled

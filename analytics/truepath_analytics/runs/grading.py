@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from truepath_analytics.fidelity import Grade, Judgements
 from truepath_analytics.runs import columns, reading
 from truepath_analytics.runs.assembly import assemble
-from truepath_analytics.runs.closing import SECOND, Ending, Waits, in_state
+from truepath_analytics.runs.closing import SECOND, Ending, Progress, Waits, in_state
 from truepath_analytics.runs.library import Library
 from truepath_analytics.runs.locating import Extent
 from truepath_analytics.runs.model import State
@@ -21,6 +21,7 @@ from truepath_analytics.runs.summary import RESULT_SCHEMA
 from truepath_collector.store.database import Database
 
 JudgementsByRun = Callable[[Sequence[str]], Mapping[str, Judgements]]
+_ENDED = Progress(Ending.ENDED, pending=False)
 
 
 class Before(NamedTuple):
@@ -53,9 +54,10 @@ class Grading:
         return outlines(self._database, extent, self._shapes.wanted, condition)
 
     def rows(self, outlined: Outlines, before: Mapping[str, Before], *, since: int, now: int) -> pa.Table:
-        """Every column of a RunSummary, `due`, and whether the run is ready for the detectors, as `settles`.
+        """Silence counts only from `since`, when the server started.
 
-        Silence counts only from `since`, when the server started.
+        Beside the columns of a RunSummary are `due`; `settles`, for a run that is ready for the detectors; and `rests`,
+        for one that will close at `due` with the same score, unless a span comes.
         """
         shapes = self._shapes.of(outlined)
         while outlined.wanted != self._shapes.wanted:
@@ -76,6 +78,7 @@ class Grading:
         rows = distinct.take(by_run(picks)).append_column("due", by_run(dues))
         rows = rows.append_column("imported", by_run(leaders.imported).cast(pa.bool_()))
         rows = rows.append_column("settles", by_run(list(map(_settles, states, grades, leaders.imported))))
+        rows = rows.append_column("rests", by_run(list(map(_rests, states, leaders.shapes))))
         for name in OWN_COLUMNS:
             rows = rows.append_column(name, outlined.runs[name])
         return rows
@@ -171,6 +174,10 @@ def _grades(outlined: Outlines, leaders: _Leaders, states: Sequence[State]) -> l
             for position, (arguments, results) in enumerate(outlined.texts(cohort, shape.labels), first):
                 grades[position] = shape.grade(ids[position], states[position], arguments, results)
     return grades
+
+
+def _rests(state: State, shape: Shape) -> bool:
+    return state == "open" and shape.progress == _ENDED and not shape.detail
 
 
 def _settles(state: State, grade: Grade | None, imported: bool) -> bool:

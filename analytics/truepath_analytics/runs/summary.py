@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import orjson
 import pyarrow as pa
@@ -56,6 +56,8 @@ class RunSummary:
         return list(zip(self.broken_rules, self.broken_agents, self.broken_losses, strict=True))
 
 
+# Mixed into `score_hash`, so that the hash of a run that closes with the same score follows from the one it had.
+STATE_CODES = {state: code for code, state in enumerate(get_args(State))}
 # Lists that are long, and that no query looks into. As JSON text, each takes one small code in a row.
 PACKED = ("steps", "step_agents", "kept")
 # The columns that runs of one shape, state and grade share.
@@ -79,11 +81,11 @@ def result_columns(run: Run, grade: Grade | None, template_version: str) -> dict
         "workflow": run.workflow,
         "model": run.model,
         "outcome": run.outcome,
-        "state": run.state,
         "agents": run.agents,
         **(grade_columns(grade, template_version) if grade else {}),
     }
-    row = {"spans": run.spans, "path_hash": _hash(path), "score_hash": _hash(score), **path, **score}
+    hashes = {"path_hash": _hash(path), "score_hash": _hash(score) ^ STATE_CODES[run.state]}
+    row = {"spans": run.spans, "state": run.state, **hashes, **path, **score}
     return row | {name: orjson.dumps(row.get(name, ())).decode() for name in PACKED}
 
 
