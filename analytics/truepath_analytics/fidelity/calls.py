@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 
 from truepath_analytics.fidelity.content import Gap, Texts
-from truepath_analytics.fidelity.entries import MESSAGE, STEP, Contents, Entry, Trail, count_before
+from truepath_analytics.fidelity.entries import MESSAGE, STEP, Contents, Entry, Trail, position_of
 from truepath_analytics.fidelity.shelves import Found, Lacking, Match, Shelves
 from truepath_analytics.fidelity.steps import Process, Step
 from truepath_analytics.fidelity.timeline import Ended, Timeline
@@ -164,13 +164,13 @@ class Calls:
     def before(self, step: str, entry: Entry | None, match: Match) -> Before:
         """The latest successful, matching call of a step that precedes this call, or the run's end."""
         found = self.ended.find(step, match)
-        if len(found) == 1 and step not in self.missing_until:
-            entries, sure = found[0]
+        if len(found) == 1 and found[0][1] and step not in self.missing_until:
+            entries = found[0][0]
             last = entries[-1]
-            if sure and (
-                entry is self.checked or (entry and last.position < entry.position and precedes(last.call, entry.call))
-            ):
+            if entry is self.checked or (entry and last.position < entry.position and precedes(last.call, entry.call)):
                 return last, None
+            latest, possible = self.latest(step, entries, entry)
+            return latest, SKEWED if possible else None
         latest, doubt = self._before_among(step, found, entry) if found else (None, self.unseen(step))
         if step in self.missing_until and not (latest and latest.call.start > self.missing_until[step]):
             return latest, UNHEARD
@@ -240,7 +240,7 @@ class Calls:
 
 def count_up_to(entries: Sequence[Entry], entry: Entry) -> int:
     """How many are listed before a call, or tie with it: instants of a coarse clock precede each other both ways."""
-    count, call = count_before(entries, entry.position), entry.call
+    count, call = bisect_left(entries, entry.position, key=position_of), entry.call
     if call.start != call.end or count == len(entries):
         return count
     return bisect_left(entries, True, count, key=lambda each: each is not entry and not precedes(each.call, call))

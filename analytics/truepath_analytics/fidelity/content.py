@@ -111,6 +111,8 @@ def field_value(field: str, arguments: str, result: str | None) -> Any:
         if text is None:
             break
         whole = parsed(text)
+        if type(whole) is dict and field not in whole and CUT not in whole and "." not in field:
+            continue  # Most calls lack most of the fields that rules compare.
         value = descend(whole, (field,))
         if "." in field and isinstance(value, Gap):
             value = descend(whole, tuple(field.split(".")))

@@ -16,7 +16,6 @@ from truepath_analytics.fidelity.shelves import Found, Match, any_sure
 from truepath_analytics.fidelity.sources import Reader, Sample, Source
 from truepath_analytics.fidelity.steps import Step
 
-_NEVER: Reader = None, Gap("never", "had not succeeded")
 _NO_CALL: Reader = None, Gap("no_call", "needs the call")
 
 
@@ -49,7 +48,9 @@ class History(Calls):
                     readers.append((source.read, entry) if entry else _NO_CALL)
                 continue
             itself = entry if as_named and entry and other in entry.steps else None
-            if source.is_calls:
+            if not (itself or other in self.ended.all or other in self.missing_until):  # so the call need not be read
+                readers.append((None, doubt) if (doubt := self.unseen(other)) else source.of_no_calls)
+            elif source.is_calls:
                 is_keyed = key or step.shares.get(other) != ()
                 match = self._match(step, other, entry, key) if is_keyed else ()
                 readers.append(self._read_calls(source, entry, match, itself, in_full))
@@ -60,12 +61,10 @@ class History(Calls):
                     found, doubt = self.predecessor(step, other, entry)
                 else:
                     found, doubt = self.before(other, entry, self._match(step, other, entry, key))
-                readers.append((None, doubt) if doubt else (source.read, found) if found else _NEVER)
+                readers.append((None, doubt) if doubt else (source.read, found) if found else source.of_no_calls)
         return readers
 
     def _match(self, step: Step, other: str, entry: Entry | None, key: Match) -> Match:
-        if other not in self.ended.all:
-            return ()  # There is nothing to match, so the call need not be read.
         match = self.predecessor_match(step, other, entry) if entry else ()
         if not key or self.process.steps[other].message:
             return match

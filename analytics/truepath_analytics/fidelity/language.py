@@ -21,6 +21,7 @@ from google.protobuf.wrappers_pb2 import StringValue
 from truepath_analytics.fidelity.idioms import Comparison, find_idioms
 from truepath_analytics.fidelity.syntax import ARITHMETIC, MATCHES, Path, Tree, rewrite
 
+NUL_IN_JSON = b"\\u0000"
 _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operator.mod)
 
 
@@ -73,7 +74,7 @@ def intact(value: Any) -> Any:
     if type(value) is not dict and type(value) is not list:
         return value
     with suppress(orjson.JSONEncodeError):
-        if b"\\u0000" not in orjson.dumps(value):
+        if NUL_IN_JSON not in orjson.dumps(value):
             return value
     if isinstance(value, list):
         return [intact(item) for item in value]

@@ -10,7 +10,7 @@ from cel_expr_python import cel
 
 from truepath_analytics.fidelity.content import Gap, Labels, Probe, Texts
 from truepath_analytics.fidelity.idioms import Comparison
-from truepath_analytics.fidelity.language import intact
+from truepath_analytics.fidelity.language import NUL_IN_JSON, intact
 from truepath_analytics.fidelity.sources import Holed, Reader, Sample, plain
 from truepath_analytics.fidelity.syntax import Path
 
@@ -77,7 +77,7 @@ class Program:
         for place in self._not_just_compared:
             key += type(values[place]), values[place]
         answer = self._answers.get(key)
-        return self._remember(key, values) if answer is None else answer
+        return self._remember(key, self._decide(values)) if answer is None else answer
 
     def decide_whole(self, values: Sequence[Any]) -> Truth:
         """For values that are objects or arrays."""
@@ -85,20 +85,23 @@ class Program:
             key = orjson.dumps(values, default=_sampled, option=orjson.OPT_PASSTHROUGH_DATACLASS)
         except orjson.JSONEncodeError:
             return self._decide(values)
+        may_hold_nul = NUL_IN_JSON in key
         if len(key) > _LONGEST_KEY:
-            return self._decide(values)
+            return self._decide(values, may_hold_nul)
         answer = self._answers.get(key)
-        return self._remember(key, values) if answer is None else answer
+        return self._remember(key, self._decide(values, may_hold_nul)) if answer is None else answer
 
-    def _remember(self, key: Hashable, values: Sequence[Any]) -> Truth:
+    def _remember(self, key: Hashable, answer: Truth) -> Truth:
         if len(self._answers) >= REMEMBERED:
             self._answers.clear()
-        answer = self._answers[key] = self._decide(values)
+        self._answers[key] = answer
         return answer
 
-    def _decide(self, values: Sequence[Any]) -> Truth:
-        given = zip(self._paths, values, strict=True)
-        data = {path.variable: intact(plain(value)) for path, value in given if type(value) is not Gap}
+    def _decide(self, values: Sequence[Any], may_hold_nul: bool = True) -> Truth:
+        data = {}
+        for place, value in enumerate(values):
+            if type(value) is not Gap:
+                data[self._paths[place].variable] = intact(plain(value)) if may_hold_nul else plain(value)
         try:
             outcome = self._program.eval(data=data)
             answer = outcome.value()

@@ -24,6 +24,7 @@ from truepath_analytics.fidelity.syntax import Path, Use
 
 RUN = "run"
 PARTS = ("args", "result", "agent", "text")
+_NEVER = Gap("never", "had not succeeded")
 
 Read = Callable[[Any, Texts, Texts], Any]
 Reader = tuple[Read | None, Any]  # how to read a value and from what; or None and the value itself
@@ -67,13 +68,14 @@ class Source:
         self.last = path.last if keys == ("calls",) else None
         self.sample_of: Probe[Entry, Sample] | None = None
         self.of_samples = lru_cache(maxsize=256)(_joined)
+        self.of_no_calls: Reader = None, _NEVER
         if self.is_calls:
             use = path.use
             self._each = None if use.whole or use.searched or use.fields else use.each  # how each call is used
             self._parts = parts_read((), self._each) if self._each else PARTS
             if len(keys) > 1 or path.mode == "has":
                 self.first = max(0, keys[1] + 1) if len(keys) > 1 and isinstance(keys[1], int) else 0
-            self.of_no_calls: Reader = None, 0 if self.counts else self.read_list((), (), ())
+            self.of_no_calls = None, 0 if self.counts else self.read_list((), (), ())
 
     def of_value(self, value: Any) -> Any:
         """Reads from a value that is not a call's, such as the run's."""

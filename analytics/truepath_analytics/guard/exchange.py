@@ -81,7 +81,7 @@ class Exchange:
         self._head_bytes = len(text) - sum(map(len, blocks))
         # Calls pack tighter in one piece, which is worth its time if then none is left out.
         told = len(loose) + len(blocks) * size
-        if told < len(entries) <= 2 * told and len(whole := packed([], entries)) <= limit:
+        if not self._gaps and told < len(entries) <= 2 * told and len(whole := packed([], entries)) <= limit:
             return whole
         return text
 
@@ -136,25 +136,31 @@ class Exchange:
         self._gaps[step, holder] = max(until, self._gaps.get((step, holder), 0))
 
     def _take_calls(self, ledger: Ledger, rows: list[Row], strange: set[str]) -> None:
-        new = []
+        new, as_read = [], {}
         for row in rows:
+            if row.origin == ledger.id:
+                continue
             entry = self._heard.get((row.origin, row.start))
-            if row.origin == ledger.id or (entry and (row.took is None or entry.call.end != RUNNING)):
+            if entry and (row.took is None or entry.call.end != RUNNING):
                 continue
             kind = Kind.MESSAGE if row.is_message else Kind.STEP
             if not ((duty := ledger.plan.duty(kind, row.name)).remembered or row.is_message):
                 continue
             # Under another template, a field that was not carried would look absent.
-            content = (row.arguments, row.result) if strange.isdisjoint(duty.steps) else ("", "")
+            row = row if strange.isdisjoint(duty.steps) else row._replace(arguments="", result="")
             end = RUNNING if row.took is None else row.start + row.took
-            call = Call(kind, row.name, row.agent, row.ok, row.start, end, *content, span_id=row.origin)
+            call = Call(
+                kind, row.name, row.agent, row.ok, row.start, end, row.arguments, row.result, span_id=row.origin
+            )
             if entry:
                 entry.call = call
                 ledger.known.update(entry)
             else:
                 new.append(call)
+                as_read[row.origin, row.start] = row
         for entry in ledger.known.merge(new) if new else ():
-            self._heard[entry.call.span_id, entry.call.start] = entry
+            self._heard[key := (entry.call.span_id, entry.call.start)] = entry
+            self._packer.heard(entry, as_read[key])
 
     def forked(self, ledger: Ledger) -> None:
         """In the child, the calls so far are another process's."""

@@ -113,7 +113,7 @@ class Guard(hooks.Hook):
                 self._decide(call, name, objections)
 
     def message(self, run: RunInfo, agent: str, role: str, text: str) -> None:
-        if (plan := self._plan(run)) and plan.reads_messages:
+        if (plan := run.state.plan if run.state else self._plan(run)) and plan.reads_messages:
             ledger = run.state or self._ledger(run, plan)
             with ledger.lock:
                 ledger.said(role, agent, text, plan.message_duty(role))

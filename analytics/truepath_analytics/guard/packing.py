@@ -25,6 +25,11 @@ class Packer:
         self._size = _MOST_CALLS
         self._blocks: dict[int, _Block] = {}  # by the position of their first call
 
+    def heard(self, entry: Entry, row: Row) -> None:
+        """A call that came in a carrier is passed on as it came."""
+        if row.took is not None:
+            self._rows[entry] = row
+
     def rows(self, ledger: Ledger, entries: Iterable[Entry], limit: int) -> list[Row]:
         """For a carrier of `limit` bytes."""
         known = self._rows.get
