@@ -137,7 +137,7 @@ def main():
             failed = server.get("/api/runs", id="real-", verdict="fail")["runs"][0]["id"]
             review = {"run_id": failed, "decisions": {"missing:risk_check": "confirmed"}}
             stop, times = threading.Event(), {}
-            threading.Thread(target=trickle, args=(server, stop), daemon=True).start()
+            (sender := threading.Thread(target=trickle, args=(server, stop), daemon=True)).start()
             requests = {"POST /api/reviews": (server.http.build_request("POST", "/api/reviews", json=review), failed)}
             requests |= {
                 path: (server.http.build_request("GET", path), holds) for path, holds in calls(incident, failed).items()
@@ -149,6 +149,7 @@ def main():
                     times.setdefault(label, []).append(1000 * (time.perf_counter() - began))
                     assert response.status_code == 200 and holds in response.text, (label, response.text[-500:])
             stop.set()
+            sender.join()
     print(f"With {total:,} runs. The first call after a start, in brackets, is not among the {rounds} that follow.")
     for label, (first, *rest) in times.items():
         name = label.replace(f"workflow={PAYMENT}", "…")[:38]
