@@ -85,7 +85,7 @@ def calls(incident, failed):
         f"/reliability?{of}&change=retry&state=debit": "retry it once",
         f"/reproducibility?{of}": "They part at",
         "/reproducibility/runs?first=real-1&second=real-2": "Run B",
-        f"/compare?{of}": "is worse than",
+        f"/compare?{of}&baseline=1&candidate=2": "is worse than",
         "/api/runs": "next",
         f"/api/runs/{failed}": "missing:risk_check",
         "/api/runs.csv?id=real-1": "real-1",
