@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import weakref
 from pathlib import Path
 from urllib.parse import quote
 
@@ -67,6 +68,7 @@ class Server:
     def start(self):
         """A restart keeps the HTTP port."""
         self._output = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        weakref.finalize(self, self._output.close)  # The log is also read after it stops.
         grpc = ("--grpc-port", 0) if self.command == "serve" else ()
         arguments = (self.command, "--data", self.data, "--port", self.port, *grpc, *self.options)
         self.process = subprocess.Popen(
