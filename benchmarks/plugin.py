@@ -157,7 +157,12 @@ def library(scale):
         spent = {size: milliseconds(prepare(size)) for size in (small, large // 10, large)}
         for size in (small, large):
             figure(label.format(size), spent[size], "ms")
-        ratio("  against a tenth as many", spent[large] / spent[large // 10], 12, at_most=True)
+        ratio(
+            f"{label.partition(',')[0]}, time for ten times the input",
+            spent[large] / spent[large // 10],
+            12,
+            at_most=True,
+        )
 
 
 def main():

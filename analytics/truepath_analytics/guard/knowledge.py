@@ -48,7 +48,8 @@ class Knowledge(History):
 
     def say(self, call: Call, steps: tuple[str, ...]) -> None:
         entry = self.begin(call, steps)
-        self.tried.add((MESSAGE,), entry)
+        if (MESSAGE,) not in self.tried.all:  # Rules ask only whether there has been one.
+            self.tried.add((MESSAGE,), entry)
         self._file_as_ended(entry)
 
     def end(self, entry: Entry) -> None:
