@@ -1,10 +1,11 @@
 """Expressions and schemas on content as it really arrives."""
 
 import json
+import random
 
 import pytest
 
-from tests.fidelity.building import call, score, scorer_of
+from tests.fidelity.building import call, run_of, score, scorer_of
 from truepath.wire import CUT, MASKED
 from truepath_analytics.runs.model import Call, Kind
 
@@ -39,6 +40,7 @@ def status(expression, *calls):
         ("args.l.all(args, args > 0) && args['odd key'] == 1", {"l": [1], "odd key": 1}, "kept"),
         ("args.m.all(k, args.m[k].n > 0) && 'x' in args.m", {"m": {"x": {"n": 1, "card": MASKED}}}, "kept"),
         ("args.l.exists_one(x, x.n == 1) && args.l.map(x, x.n > 1, x)[0].n == 2", {"l": [{"n": 1}, {"n": 2}]}, "kept"),
+        (r"args.s.matches(r'^[\pL\d]{1,200}$') && !args.s.matches('^1')", {"s": "Zoë1"}, "kept"),
         ("!has(args.n) || args.n < 5", {}, "kept"),
         ("args.n < 5", {}, "broken"),
         ("args.n.deeper < 5", {"n": 1}, "broken"),
@@ -153,3 +155,41 @@ def test_only_what_rules_read_is_asked_for():
     assert scorer.fields(Kind.STEP, "d") == ({("n",)}, {("score",)})
     assert scorer.reads(Kind.STEP, "e") == scorer.reads(Kind.HANDOFF, "a") == (False, False)
     assert not scorer.needs_run and not scorer.needs_messages
+
+
+@pytest.mark.parametrize(
+    ("expression", "holds"),
+    [
+        ("args.s.matches('^a') && !args.s.matches('b$')", lambda s, _: s[:1] == "a" and s[-1:] != "b"),
+        ("args.s.matches('^a') && args.s != 'ab'", lambda s, _: s[:1] == "a" and s != "ab"),
+        ("args.s.matches('^a') && size(args.s) == 2", lambda s, _: s[:1] == "a" and len(s) == 2),
+        ("cel.bind(s, args.s, s.matches('a') && s.endsWith('b'))", lambda s, _: "a" in s and s[-1:] == "b"),
+        ("args.l.exists(x, x.t.matches('a'))", lambda _, texts: any("a" in t for t in texts)),
+        ("args.l.all(x, x.t.matches('a') || x.t == args.s)", lambda s, texts: all("a" in t or t == s for t in texts)),
+        (
+            "args.l.filter(x, x.t.matches('a')) == [{'t': 'ab'}]",
+            lambda _, texts: [t for t in texts if "a" in t] == ["ab"],
+        ),
+        ("args.l.map(x, x.t).exists(t, t.matches('^b') && t > 'ba')", lambda _, texts: any(t > "ba" for t in texts)),
+        ("math.least(2, size(args.l)) == size(args.s)", lambda s, texts: min(2, len(texts)) == len(s)),
+        ("math.least(1, size(args.l)) < size(args.l)", lambda _, texts: len(texts) > 1),
+    ],
+)
+def test_an_answer_is_reused_only_for_values_that_the_expression_cannot_tell_apart(expression, holds):
+    scorer, rng = scorer_of(f"steps: [{{id: b, precondition: {json.dumps(expression)}}}]"), random.Random(0)
+    seen = set()
+    for _ in range(300):
+        text, *texts = ("".join(rng.choices("ab\0", k=rng.randrange(4))) for _ in range(rng.randrange(1, 5)))
+        result = scorer.score(run_of(call("b", raw=json.dumps({"s": text, "l": [{"t": each} for each in texts]}))))
+        assert result.verdict == ("pass" if holds(text, texts) else "fail"), (text, texts)
+        seen.add(result.verdict)
+    assert len(seen) == 2
+
+
+def test_a_violation_quotes_its_own_text_and_not_an_earlier_one_that_matched_alike():
+    scorer = scorer_of("""steps: [{id: b, precondition: "args.iban.matches('^DE')"}]""")
+
+    messages = [scorer.score(run_of(call("b", iban=iban))).violations[0].message for iban in ("FR1", "NL22")]
+
+    assert "FR1" in messages[0]
+    assert "NL22" in messages[1]

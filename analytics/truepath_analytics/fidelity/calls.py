@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 
 from truepath_analytics.fidelity.content import Gap, Texts
-from truepath_analytics.fidelity.entries import MESSAGE, STEP, Contents, Entry, Trail, position_of
+from truepath_analytics.fidelity.entries import MESSAGE, STEP, Contents, Entry, Trail, count_before
 from truepath_analytics.fidelity.shelves import Found, Lacking, Match, Shelves
 from truepath_analytics.fidelity.steps import Process, Step
 from truepath_analytics.fidelity.timeline import Ended, Timeline
@@ -240,7 +240,7 @@ class Calls:
 
 def count_up_to(entries: Sequence[Entry], entry: Entry) -> int:
     """How many are listed before a call, or tie with it: instants of a coarse clock precede each other both ways."""
-    count, call = bisect_left(entries, entry.position, key=position_of), entry.call
+    count, call = count_before(entries, entry.position), entry.call
     if call.start != call.end or count == len(entries):
         return count
     return bisect_left(entries, True, count, key=lambda each: each is not entry and not precedes(each.call, call))

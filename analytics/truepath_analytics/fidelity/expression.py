@@ -47,7 +47,7 @@ def _sample_of(
 ) -> Sample:
     """Calls are of one sort if an `all` or an `exists` makes the same of them, and the same is hidden in them."""
     value = source.read_list([entry], arguments, results)
-    sort = loop.decide_whole([value]), value.gap if type(value) is Holed else None
+    sort = loop.probe([(None, value)], arguments, results, labels), value.gap if type(value) is Holed else None
     if (sample := samples.get(sort)) is None:
         if len(samples) >= REMEMBERED:  # Errors can quote values, so there may be any number of sorts.
             samples.clear()

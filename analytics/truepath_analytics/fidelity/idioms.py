@@ -27,6 +27,10 @@ def find_idioms(tree: Tree, paths: list[Path]) -> list[Comparison]:
         elif (place := places.get(node.loop.range.ident.name)) is not None:
             if paths[place].uses == 1 and _is_closed_quantifier(node.loop):
                 paths[place].quantifier = tree.serialised(node)
+        elif node.call.function == "math.@min":
+            for place in (places[each.ident.name] for each in node.call.args if each.ident.name in places):
+                if paths[place].mode == "size" and paths[place].uses == 1:
+                    paths[place].most = _upper_bound(node)
         elif node.call.function == "slice" and node.call.target.call.function == "reverse":
             place = places.get(node.call.target.call.target.ident.name)
             if place is not None and paths[place].uses == 1 and len(node.call.args) == 2:

@@ -11,7 +11,6 @@ from functools import cache, lru_cache
 from typing import Any
 
 import orjson
-import re2
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_strings
 from google.protobuf.duration_pb2 import Duration
@@ -19,6 +18,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.wrappers_pb2 import StringValue
 
 from truepath_analytics.fidelity.idioms import Comparison, find_idioms
+from truepath_analytics.fidelity.patterns import matches
 from truepath_analytics.fidelity.syntax import ARITHMETIC, MATCHES, Path, Tree, rewrite
 
 NUL_IN_JSON = b"\\u0000"
@@ -112,21 +112,6 @@ def _for_cel(value: Any) -> Any:
     return value
 
 
-def _matches(text: str, pattern: str) -> bool:
-    """The library has RE2 too, but compiles the pattern at every evaluation, which takes ten times as long."""
-    return _compiled(pattern)(text.encode()) is not None
-
-
-@lru_cache(maxsize=256)
-def _compiled(pattern: str) -> Callable[[bytes], object]:
-    options = re2.Options()
-    options.log_errors, options.never_capture = False, True
-    try:
-        return re2.compile(pattern.encode(), options).search  # type: ignore[no-any-return]
-    except re2.error as error:
-        raise ValueError(f"invalid regular expression: {error.args[0].decode(errors='replace')}") from None
-
-
 @cache
 def _extensions() -> list[Any]:
     functions = [
@@ -134,8 +119,8 @@ def _extensions() -> list[Any]:
         for name, apply in zip(ARITHMETIC.values(), _OPERATORS, strict=True)
     ]
     text = cel.Type.STRING
-    matches = cel.Overload(MATCHES, cel.Type.BOOL, [text, text], is_member=True, impl=_matches)
-    functions.append(cel.FunctionDecl(MATCHES, [matches]))
+    overload = cel.Overload(MATCHES, cel.Type.BOOL, [text, text], is_member=True, impl=matches)
+    functions.append(cel.FunctionDecl(MATCHES, [overload]))
     standard = [ext_bindings.ExtBindings(), ext_lists.ExtLists(), ext_math.ExtMath(), ext_strings.ExtStrings()]
     return [*standard, cel.CelExtension("arithmetic", functions)]
 

@@ -11,6 +11,7 @@ from cel_expr_python import cel
 from truepath_analytics.fidelity.content import Gap, Labels, Probe, Texts
 from truepath_analytics.fidelity.idioms import Comparison
 from truepath_analytics.fidelity.language import NUL_IN_JSON, intact
+from truepath_analytics.fidelity.patterns import StandIn, stand_in_for
 from truepath_analytics.fidelity.sources import Holed, Reader, Sample, plain
 from truepath_analytics.fidelity.syntax import Path
 
@@ -28,8 +29,15 @@ def _sampled(value: object) -> Any:
     return value.value
 
 
+def _stand_in(path: Path) -> StandIn | None:
+    """Swaps a value for a commoner one that gives the same answer."""
+    if (most := path.most) is not None:
+        return lambda size: most if type(size) is int and size > most else size
+    return stand_in_for(path.use)
+
+
 class Program:
-    """CEL takes 5 µs to answer, so its answers are remembered: by the values read, and else by how they compare."""
+    """CEL takes 5 µs to answer, so its answers are remembered: by the values read, or by how they compare or match."""
 
     def __init__(
         self,
@@ -45,16 +53,19 @@ class Program:
         self._comparisons = comparisons
         self._not_just_compared = [place for place, path in enumerate(paths) if path.uses > path.compared]
         self._answers: dict[Hashable, Truth] = {}
+        stand_ins = [(place, swap) for place, path in enumerate(paths) if (swap := _stand_in(path))]
         remembered = lru_cache(maxsize=REMEMBERED, typed=True)(self._decide_by_order)
 
         def probe(readers: Sequence[Reader], arguments: Texts, results: Texts, labels: Labels) -> Truth:
             values = []
             for read, subject in readers:
                 values.append(read(subject, arguments, results) if read else subject)
+            for place, swap in stand_ins:
+                values[place] = swap(values[place])
             try:
                 return remembered(*values)
             except TypeError:  # an object or array cannot be a key
-                return self.decide_whole(values)
+                return self._decide_whole(values)
 
         self.probe: Probe[Sequence[Reader], Truth] = probe
 
@@ -79,7 +90,7 @@ class Program:
         answer = self._answers.get(key)
         return self._remember(key, self._decide(values)) if answer is None else answer
 
-    def decide_whole(self, values: Sequence[Any]) -> Truth:
+    def _decide_whole(self, values: Sequence[Any]) -> Truth:
         """For values that are objects or arrays."""
         try:
             key = orjson.dumps(values, default=_sampled, option=orjson.OPT_PASSTHROUGH_DATACLASS)

@@ -56,6 +56,8 @@ class Use:
     """The parts of a value that an expression looks at."""
 
     whole: bool = False
+    inspected: bool = False  # it is used whole, and not only by matching it against `patterns`
+    patterns: list[str] = field(default_factory=list)
     tested: bool = False  # by has()
     searched: bool = False  # by `in` or a loop: the keys of an object, or the whole of an array
     fields: dict[str, "Use"] = field(default_factory=dict)
@@ -78,6 +80,7 @@ class Path:
     needed: bool = False  # the expression cannot be true without it
     uses: int = 0
     compared: int = 0  # how many of its uses are comparisons with a constant or another path
+    most: int | None = None  # it is a size, whose one use is in `math.least` with this number
     # If it is a list with just one use:
     last: int | None = None  # only so many items from its end are looked at
     quantifier: bytes = b""  # the use is this program, an `all` or `exists` that reads nothing but each item
@@ -117,7 +120,7 @@ class _Rewriter:
 
     def consume(self, node: Any, scope: Scope, needed: bool) -> None:
         if use := self.visit(node, scope, needed):
-            use.whole = True
+            use.whole = use.inspected = True
 
     def visit(self, node: Any, scope: Scope, needed: bool) -> Use | None:
         """Rewrites a node. If its value is a piece of content, returns the record of how that piece is used."""
@@ -186,6 +189,11 @@ class _Rewriter:
             call.function = ARITHMETIC[call.function]
         if call.function == "matches" and call.HasField("target") and len(call.args) == 1:
             call.function = MATCHES
+            if call.args[0].const.HasField("text"):
+                if use := self.visit(call.target, scope, needed and call.target.call.function != "_&&_"):
+                    use.whole = True
+                    use.patterns.append(call.args[0].const.text)
+                return None
         for index, operand in enumerate(operands):
             # Under a negation, a false `&&` no longer needs both of its sides.
             lazy = call.function == "_||_" or (call.function == "_?_:_" and index > 0)
