@@ -121,7 +121,7 @@ def trickle(server, stop):
 
 def main():
     quick = measure.quick(__doc__)
-    real, total, rounds = (1000, 100_000, 2) if quick else (2000, 1_000_000, 10)
+    real, total, rounds = (1000, 100_000, 2) if quick else (2000, 1_000_000, 40)
     with tempfile.TemporaryDirectory() as folder:
         (templates := Path(folder) / "templates").mkdir()
         (templates / "payment.yaml").write_text(PAYMENT_TEMPLATE)

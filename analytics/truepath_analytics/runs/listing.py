@@ -13,6 +13,7 @@ Order = Literal["newest", "worst"]
 _KEYS: dict[Order, str] = {"newest": "bitNot(end_ns), id", "worst": "ifNull(fidelity, 2), bitNot(end_ns), id"}
 _SORTS: dict[Order, str] = {"newest": "end_ns DESC, id", "worst": "ifNull(fidelity, 2), end_ns DESC, id"}
 _MOST_CHOICES = 200
+_LONGEST_PAGE = 1001
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +34,12 @@ def list_runs(
         where = f"{where} AND ({_KEYS[order]}) > {literal(tuple(keys[0]))}" if keys else "0"
     # FINAL would merge the whole table first. Taking a few rows and dropping the replaced ones is ten times quicker.
     asked = limit + min(2 * limit + 20, 300)
+    # Reports take long lists in the background, and must leave the other cores to the pages.
+    threads = ", max_threads = 1" if limit > _LONGEST_PAGE else ""
     while True:
         rows = database.rows(f"""
             SELECT revision, {COLUMNS} FROM runs WHERE {where} AND NOT deleted ORDER BY {_SORTS[order]} LIMIT {asked:d}
-        """)
+            SETTINGS query_plan_max_limit_for_lazy_materialization = {asked:d}{threads}""")
         # The bound on the revision lets its index skip all but the latest writes.
         later = f"id IN {literal([row[1] for row in rows])} AND revision > {min((row[0] for row in rows), default=0)}"
         newest = dict(database.rows(f"SELECT id, max(revision) FROM runs WHERE {later} GROUP BY id"))
