@@ -2,6 +2,7 @@
 
 import argparse
 import http.client
+import math
 import threading
 import time
 from pathlib import Path
@@ -81,4 +82,5 @@ def folder_bytes(folder):
 
 
 def percentile(values, share):
-    return sorted(values)[min(len(values) - 1, int(len(values) * share))]
+    """By nearest rank."""
+    return sorted(values)[math.ceil(len(values) * share) - 1]

@@ -1,3 +1,4 @@
+import time
 from itertools import count
 
 from tests.support import Trace, eventually, request_of
@@ -36,3 +37,22 @@ def test_reports_that_were_deleted_are_worked_out_again(store):
     documents.put({(kind, key): None for kind in (RELIABILITY, CONSISTENCY, HEADLINES)})
     eventually(lambda: job.run() or documents.get(RELIABILITY, key))
     assert documents.get(HEADLINES, key)["reliability"]["runs"] == 1
+
+
+def test_a_report_on_a_full_window_waits_a_minute_unless_it_was_deleted(store, monkeypatch):
+    monkeypatch.setattr("truepath_analytics.jobs.statistics.WINDOW", 1)
+    monkeypatch.setattr("truepath_analytics.jobs.statistics._REST", 0)
+    documents, key, real = Documents(store), key_of("standard_payment"), time.monotonic
+    job = StatisticsJob(RunTable(store), documents, count().__next__)
+
+    def rate_after(*outcomes):
+        for outcome in outcomes:
+            StoreSource(store).load([request_of(Trace().payment(outcome=outcome))])
+        job.run()
+        return documents.get(RELIABILITY, key)["report"]["success_rate"]
+
+    assert (rate_after("success"), rate_after("failure")) == (1, 1)
+    monkeypatch.setattr(time, "monotonic", lambda: real() + 61)
+    assert (rate_after(), rate_after("success")) == (0, 0)
+    documents.put({(kind, key): None for kind in (RELIABILITY, CONSISTENCY, HEADLINES)})
+    assert rate_after() == 1

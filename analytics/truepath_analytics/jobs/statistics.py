@@ -18,6 +18,7 @@ REPEATS_WINDOW = 2_000  # these are read in full
 TASKS_STORED = 200
 _REST = 19  # seconds for each second of work, so that scoring keeps the processor
 _WORK_AT_ONCE = 2.0
+_FULL_REPORT_SECONDS = 60  # A report on a full window moves slowly, and making it slows the pages.
 _LATE_WRITES = 60_000_000  # microseconds by which another worker's rows may trail the newest seen
 
 Document = dict[str, Any]
@@ -37,6 +38,7 @@ class StatisticsJob:
         self._revisions: dict[Subject, int] = {}  # the newest row behind each stored report
         self._stale: dict[Subject, int] = {}  # the longest-waiting first
         self._rest_until = 0.0
+        self._good_until: dict[Subject, float] = {}
 
     def run(self) -> None:
         if time.monotonic() < self._rest_until:
@@ -45,13 +47,16 @@ class StatisticsJob:
             self._find_stale()
             self._seen = changes
         began, used = time.monotonic(), time.thread_time()
-        while self._stale and time.monotonic() - began < _WORK_AT_ONCE:
-            subject = next(iter(self._stale))
+        while time.monotonic() - began < _WORK_AT_ONCE and (subject := self._next(began)):
             # It goes to the back first, so that a report that keeps failing holds up no other.
             self._stale[subject] = self._stale.pop(subject)
             self._report(*subject)
         # Small reports earn no rest, so that a new server shows its first runs at once.
         self._rest_until = time.monotonic() + _REST * max(0.0, time.thread_time() - used - 0.25)
+
+    def _next(self, now: float) -> Subject | None:
+        due = (each for each in self._stale if each not in self._revisions or now >= self._good_until.get(each, 0))
+        return next(due, None)
 
     def _find_stale(self) -> None:
         stored = self._documents.all(HEADLINES).values()
@@ -86,6 +91,8 @@ class StatisticsJob:
             revision = self._stale.pop(subject)
             if runs:
                 self._revisions[subject] = revision
+            if len(runs) == WINDOW:
+                self._good_until[subject] = time.monotonic() + _FULL_REPORT_SECONDS
 
     def _reliability(self, runs: Sequence[RunSummary]) -> Document:
         from truepath_analytics.observations import as_json, reliability_of  # kept out of the server's start-up
