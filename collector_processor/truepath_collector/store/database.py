@@ -1,6 +1,5 @@
 """Connections to ClickHouse: embedded in this process, or a server."""
 
-import atexit
 import fcntl
 import logging
 import shutil
@@ -9,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +18,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from urllib3.exceptions import HTTPError
 
 from truepath_collector.errors import StoreUnavailable, UserError
+from truepath_collector.store import engine
 from truepath_collector.store.address import NAME, Address
 
 OLDEST_SERVER = (25, 8)  # the first long-term release that takes a protobuf schema as a setting
@@ -80,6 +79,7 @@ class Database:
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
         """The embedded store. ClickHouse allows one process to a folder, and one folder to a process."""
+        engine.check_path(folder, "the data folder")
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             # The folder may be one that others can read, and that holds more than ours.
@@ -97,8 +97,8 @@ class Database:
         scratch = folder.resolve() / "scratch"
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(mode=0o700)
+        database = cls(engine.on_disk(folder / "clickhouse", scratch, SETTINGS), NAME, str(folder), embedded=True)
         usual_scratch, tempfile.tempdir = tempfile.tempdir, str(scratch)
-        database = cls(_embedded(str(folder / "clickhouse"), scratch), NAME, str(folder), embedded=True)
         database.journal = folder / "journal"
         database._cleanup.callback(lock.close)
         database._cleanup.callback(setattr, tempfile, "tempdir", usual_scratch)
@@ -107,7 +107,7 @@ class Database:
     @classmethod
     def temporary(cls) -> Self:
         """A store that lasts until it is closed, for files and tests. A process may hold several."""
-        connect = _embedded(":memory:", _temporary_scratch())
+        connect = engine.in_memory(SETTINGS)
         return cls(connect, f"{NAME}_{time.monotonic_ns()}", "a temporary store", embedded=True, durable=False)
 
     @classmethod
@@ -222,19 +222,6 @@ class Database:
                 self._idle.append(client)
         except (ClickHouseError, OSError, HTTPError) as error:
             raise StoreUnavailable(f"The store failed: {_cause(error)}") from None
-
-
-@cache
-def _temporary_scratch() -> Path:
-    """The engine takes one such folder for all the stores that are open at once."""
-    folder = tempfile.mkdtemp(prefix="truepath-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
-
-
-def _embedded(path: str, scratch: Path) -> Callable[[], Client]:
-    options = {"format_schema_path": str(scratch)}
-    return lambda: clickhouse_connect.get_client(interface="chdb", path=path, chdb_options=options, settings=SETTINGS)
 
 
 def _connect_to(address: Address, database: str | None, settings: dict[str, Any]) -> Client:
