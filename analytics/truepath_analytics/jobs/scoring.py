@@ -6,9 +6,10 @@ after a crash writes the same rows again, so nothing is lost and nothing counts 
 
 import threading
 import time
+from collections import deque
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, islice
 from operator import or_
 
 import numpy as np
@@ -31,6 +32,7 @@ from truepath_collector.store.database import Database
 from truepath_collector.store.sql import literal
 
 RUNS_A_PASS = 10_000
+_CHUNKS_AHEAD = 2
 _REPLICA_WAIT = 2 * SECOND
 
 
@@ -143,17 +145,18 @@ class ScoringJob:
 
     def _score_chunks(self, chunks: Sequence[Sequence[Waiting]], marks: dict[int, int], now: int) -> None:
         reached = accumulate(map(_marks, chunks), or_, initial=marks)
-        # While this thread scores a chunk, one outlines the next, and another finds the runs of those after it.
+        # While this thread scores a chunk, one outlines the next few, and another finds the runs of those after them.
         with ThreadPoolExecutor(1, "truepath-finder") as finder, ThreadPoolExecutor(1, "truepath-outliner") as outliner:
             finding = [finder.submit(self._find, *each) for each in zip(chunks, reached, strict=False)]
             outlining = (outliner.submit(self._outline, found) for found in finding)
-            for number, (outlined, _) in enumerate(pairwise(chain(outlining, [None]))):
-                assert outlined
-                outlines, earlier_ids, new_spans = outlined.result()
+            ahead = deque(islice(outlining, _CHUNKS_AHEAD))
+            for number, chunk in enumerate(chunks):
+                ahead.extend(islice(outlining, 1))
+                outlines, earlier_ids, new_spans = ahead.popleft().result()
                 before = self._before([*earlier_ids, *self._written_ahead])
                 heard_until = chunks[number + 1][0].batch if number + 1 < len(chunks) else now
                 self._score(outlines, before, earlier_ids, min(now, heard_until))
-                self._advance(_marks(chunks[number]), new_spans)
+                self._advance(_marks(chunk), new_spans)
 
     def _find(self, chunk: Sequence[Waiting], marks: dict[int, int]) -> Extent:
         batches = [(each.writer, each.batch) for each in chunk]

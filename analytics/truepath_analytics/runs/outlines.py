@@ -26,6 +26,8 @@ OWN_COLUMNS = {
     "input_hash": "input",
 }
 _TEXTS_AT_ONCE = 5000
+# A chunk fits in memory. Splitting its groups among threads, or ready for the disk, costs more CPU than it saves.
+_IN_ONE_PIECE = "max_threads = 1, max_bytes_ratio_before_external_group_by = 0"
 
 
 def _ranks(values: str) -> str:
@@ -118,7 +120,7 @@ def outlines(database: Database, extent: Extent, wanted: Wanted, condition: str)
                 groupArrayArray(parts) AS all_parts, groupArray(cityHash64(host)) AS hosts {texts}
             FROM spans WHERE {extent.where} AND {condition} GROUP BY id
         )
-        GROUP BY shape, imported, arrived""")
+        GROUP BY shape, imported, arrived SETTINGS {_IN_ONE_PIECE}""")
     runs = pa.table({name: pc.list_flatten(table[f"own_{name}"]) for name in OWN_COLUMNS})
     cohorts = table.drop_columns([f"own_{name}" for name in OWN_COLUMNS])
     cohorts = cohorts.rename_columns({f"sample_{name}": name for name in SPAN_ARRAYS})

@@ -20,7 +20,7 @@ from truepath_analytics.runs.summary import result_columns
 from truepath_collector.store.database import Database
 
 _MAX_CACHED_BYTES = 64 << 20
-_BYTES_A_CALL = 1000
+_BYTES_A_CALL, _BYTES_A_SHAPE = 1000, 3000
 _SAMPLES_AT_ONCE = 2000
 
 log = logging.getLogger("truepath")
@@ -38,6 +38,7 @@ class Shape:
     detail: Detail | None = None  # set when the shape is not enough, and each run must be read in full
     wrapped: list[tuple[int, Callable[[str, str], tuple[str, str]]]] = field(default_factory=list)
     graders: dict[State, Callable[[Texts, Texts], Grade]] = field(default_factory=dict)
+    last_columns: tuple[State, Grade | None, dict[str, Any]] | None = None
 
     @property
     def timeout(self) -> float | None:
@@ -63,8 +64,10 @@ class Shape:
             return None
 
     def columns(self, state: State, grade: Grade | None) -> dict[str, Any]:
-        version = self.scorer.template.version if self.scorer else ""
-        return result_columns(in_state(self.run, self.progress, state), grade, version)
+        if not self.last_columns or self.last_columns[:2] != (state, grade):
+            version = self.scorer.template.version if self.scorer else ""
+            self.last_columns = state, grade, result_columns(in_state(self.run, self.progress, state), grade, version)
+        return self.last_columns[2]
 
 
 class Shapes:
@@ -111,7 +114,7 @@ class Shapes:
     def _shape(self, assembly: Assembly, spans: Sequence[Span]) -> Shape:
         run = assembly.run
         run.workflow = self._library.workflow_of(assembly)
-        self._bytes += _BYTES_A_CALL * (len(run.calls) + 1)
+        self._bytes += _BYTES_A_SHAPE + _BYTES_A_CALL * len(run.calls)
         scorer = self._scorers.get(run.workflow)
         shape = Shape(run, assembly.progress, scorer, [span.label for span in spans])
         if scorer:

@@ -1,6 +1,7 @@
 """Connections to ClickHouse: embedded in this process, or a server."""
 
 import fcntl
+import io
 import logging
 import shutil
 import tempfile
@@ -28,6 +29,10 @@ SETTINGS = {
     "max_ast_elements": 10_000_000,
     "max_expanded_ast_elements": 10_000_000,
     "async_insert": 0,
+    # Our queries are short, and compiling them to machine code takes longer than it saves.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": 1,
 }
@@ -164,10 +169,10 @@ class Database:
 
     def insert_arrow(self, table: str, rows: pa.Table) -> None:
         """Columns that `rows` lacks take their defaults."""
-        sink = pa.BufferOutputStream()
+        sink = io.BytesIO()
         with pa.ipc.new_stream(sink, rows.schema) as stream:
             stream.write_table(rows)
-        self.insert(table, sink.getvalue().to_pybytes(), "ArrowStream", optimize_on_insert=0)
+        self.insert(table, sink.getvalue(), "ArrowStream", optimize_on_insert=0)
 
     def stored(self, table: str) -> str:
         """The table that holds the rows of `table` on each node."""
