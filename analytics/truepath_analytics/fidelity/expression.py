@@ -1,9 +1,8 @@
 """A template's expression, evaluated on whatever was captured: true, false, or the gap that kept it from an answer."""
 
 from collections.abc import Collection, Hashable, Sequence
-from functools import partial
 
-from truepath_analytics.fidelity.content import Gap, Labels, Texts
+from truepath_analytics.fidelity.content import Gap, Labels, Probe, Texts
 from truepath_analytics.fidelity.entries import Entry
 from truepath_analytics.fidelity.language import compile_expression, compile_part, suggest
 from truepath_analytics.fidelity.program import REMEMBERED, Program
@@ -28,7 +27,7 @@ class Expression:
         for each in self.sources:
             if each.is_calls and len(each.keys) == 1 and (loop := each.path.quantifier):
                 alone = Program(self.source, compile_part(loop), [each.path], [], hypothetical=False)
-                each.sample_of = partial(_sample_of, alone, each, {})
+                each.sample_of = _sorter(alone, each)
 
     def values(self, readers: Sequence[Reader], arguments: Texts, results: Texts) -> dict[str, object]:
         """What it read, by path."""
@@ -36,20 +35,23 @@ class Expression:
         return {str(p): plain(v) for p, v in zip(self.paths, found, strict=True) if not isinstance(v, Gap)}
 
 
-def _sample_of(
-    loop: Program,
-    source: Source,
-    samples: dict[Hashable, Sample],
-    entry: Entry,
-    arguments: Texts,
-    results: Texts,
-    labels: Labels,
-) -> Sample:
+def _sorter(loop: Program, source: Source) -> Probe[Entry, Sample]:
     """Calls are of one sort if an `all` or an `exists` makes the same of them, and the same is hidden in them."""
-    value = source.read_list([entry], arguments, results)
-    sort = loop.probe([(None, value)], arguments, results, labels), value.gap if type(value) is Holed else None
-    if (sample := samples.get(sort)) is None:
-        if len(samples) >= REMEMBERED:  # Errors can quote values, so there may be any number of sorts.
-            samples.clear()
-        sample = samples[sort] = Sample(value)
-    return sample
+    by_sort: dict[Hashable, Sample] = {}
+    by_values: dict[Hashable, Sample] = {}  # such as a status, which most calls share
+
+    def sample_of(entry: Entry, arguments: Texts, results: Texts, labels: Labels) -> Sample:
+        values = source.plain_values(entry, arguments, results)
+        if sample := by_values.get(values):
+            return sample
+        value = source.read_list([entry], arguments, results)
+        sort = loop.probe([(None, value)], arguments, results, labels), value.gap if type(value) is Holed else None
+        if (sample := by_sort.get(sort)) is None:
+            if len(by_sort) >= REMEMBERED:  # Errors can quote values, so there may be any number of sorts.
+                by_sort.clear()
+            sample = by_sort[sort] = Sample(value)
+        if values and len(by_values) < REMEMBERED:
+            by_values[values] = sample
+        return sample
+
+    return sample_of

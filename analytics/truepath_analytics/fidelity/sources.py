@@ -73,6 +73,7 @@ class Source:
             use = path.use
             self._each = None if use.whole or use.searched or use.fields else use.each  # how each call is used
             self._parts = parts_read((), self._each) if self._each else PARTS
+            self._leaves = _leaves(self._each) if self._each else None
             if len(keys) > 1 or path.mode == "has":
                 self.first = max(0, keys[1] + 1) if len(keys) > 1 and isinstance(keys[1], int) else 0
             self.of_no_calls = None, 0 if self.counts else self.read_list((), (), ())
@@ -101,6 +102,36 @@ class Source:
                     return item
                 value.append(item)
         return Holed(value, holes[0]) if holes and type(value) is not Gap else value
+
+    def plain_values(self, entry: Entry, arguments: Texts, results: Texts) -> tuple[Any, ...]:
+        """All that `read_list` would take from this call, with its types, if that is only plain, unhidden values."""
+        if not self._leaves:
+            return ()
+        record = _record(entry, self._parts, arguments, results)
+        values: tuple[Any, ...] = ()
+        for keys in self._leaves:
+            value: Any = record
+            for key in keys:
+                value = value.get(key) if type(value) is dict else None
+            kind = type(value)
+            if not (kind is int or kind is float or kind is bool or (kind is str and MARK not in value)):
+                return ()
+            values += kind, value
+        return values
+
+
+def _leaves(use: Use) -> list[Keys] | None:
+    """The fields that are used whole, if nothing else is used."""
+    if use.whole:
+        return [()]
+    if use.each or use.searched or not use.fields:
+        return None
+    leaves: list[Keys] = []
+    for name, inner in use.fields.items():
+        if (below := _leaves(inner)) is None:
+            return None
+        leaves += [(name, *keys) for keys in below]
+    return leaves
 
 
 def _joined(samples: tuple[Sample, ...]) -> Any:
