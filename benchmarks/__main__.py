@@ -34,6 +34,8 @@ def main():
         failed += [name] * bool(process.returncode)
         print()
     print("\n".join(["Targets missed:", *missed]) if missed else "No target was missed.")
+    if missed and arguments.quick:
+        print("Fixed costs weigh more on these small inputs. The targets are for the full run.")
     sys.exit(f"These gave a wrong answer or did not finish: {', '.join(failed)}" if failed else 0)
 
 

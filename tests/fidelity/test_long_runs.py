@@ -1,5 +1,6 @@
 """Long lists of calls are indexed and answers are remembered. Each is held here to what the plain reading gives."""
 
+import gc
 import json
 import operator
 import random
@@ -8,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from tests.fidelity.building import call, run_of, score, scorer_of
+from truepath.wire import MASKED
 from truepath_analytics.fidelity import Breach
 from truepath_analytics.runs.model import Clock, Run, precedes
 
@@ -75,6 +77,39 @@ def test_a_violation_quotes_every_call_though_few_were_needed_to_find_it():
 def test_a_loop_may_go_over_more_calls_than_cel_would_allow():
     scorer = scorer_of("steps: [{id: a}, {id: b, precondition: 'a.calls.all(x, x.args.n == 1)'}]")
     assert scorer.score(run_of(*[call("a", n=1)] * 11_000, "b")).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "all(x, x.args.n.m == 1)",
+        "all(x, type(x.args.n.m) == int)",
+        "exists(x, has(x.args.k) && x.args.n.m == 1)",
+        "all(x, x.args.n.m == 1 && x.args.k == 2)",
+        "all(x, size(x.args.n) == 1 && x.args.n.m == 1)",
+    ],
+)
+def test_a_loop_answers_as_if_it_had_seen_no_other_call(loop):
+    steps = f"steps: [{{id: a}}, {{id: b, precondition: 'a.calls.{loop}'}}]"
+    inner = [{"m": m} for m in (1, 1.0, True, "1", None, 2, [1], MASKED)] + [{"m": 1, "o": 0}, {}, 1, MASKED]
+    runs = [run_of(call("a", n=n, **more), "b") for n in inner for more in ({}, {"k": 2}, {"k": 3})]
+    seasoned = scorer_of(steps)
+
+    statuses = [seasoned.score(run).statuses for run in runs * 2]
+
+    assert statuses == [scorer_of(steps).score(run).statuses for run in runs] * 2
+    assert len({each["precondition:b"] for each in statuses}) > 1
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_scoring_leaves_the_garbage_collector_as_it_was(enabled):
+    scorer, run = scorer_of("steps: [{id: a, mandatory: true}]"), run_of(*["a"] * 2000)
+    (gc.enable if enabled else gc.disable)()
+    try:
+        assert scorer.align(run, scorer.score(run)).edit_distance == 0
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(("sign", "holds"), [("<", operator.lt), (">=", operator.ge), ("==", operator.eq)])

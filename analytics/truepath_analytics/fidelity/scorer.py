@@ -9,6 +9,7 @@ from truepath_analytics.fidelity.completeness import Completeness, Missing
 from truepath_analytics.fidelity.content import Texts, parse
 from truepath_analytics.fidelity.entries import Entry, Trail
 from truepath_analytics.fidelity.findings import Account, Breach, Check, Finding, deed
+from truepath_analytics.fidelity.garbage import uncollected
 from truepath_analytics.fidelity.grader import Grader, remembering
 from truepath_analytics.fidelity.history import History
 from truepath_analytics.fidelity.reading import expressions, fields_read
@@ -69,6 +70,9 @@ class Scorer:
                     yield rule, check(history, entry)
 
     def score(self, run: Run, judgements: Judgements | None = None) -> Score:
+        return uncollected(run, lambda: self._score(run, judgements))
+
+    def _score(self, run: Run, judgements: Judgements | None) -> Score:
         history = self.history(run)
         history.judgements = judgements or {}
         prevented = tuple(_prevented(history)) if history.of_kind(_PREVENTED) else ()
@@ -86,7 +90,7 @@ class Scorer:
 
     def align(self, run: Run, score: Score) -> Alignment:
         """The run beside the nearest sequence that the template permits."""
-        return align(self.template, self.history(run), score)
+        return uncollected(run, lambda: align(self.template, self.history(run), score))
 
     def grader(self, representative: Run) -> Grader:
         """Grades runs that differ from this one only in content, given their texts by `Call.row`."""
