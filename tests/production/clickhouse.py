@@ -40,7 +40,7 @@ def running(folder):
         return
     python = os.environ.get("TRUEPATH_TEST_FRONT_PYTHON", sys.executable)
     command = [python, Path(__file__).with_name("front.py"), folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as front:
+    with subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as front:
         port = int(front.stdout.readline())
         cluster = "?cluster=pair" if os.environ.get("TRUEPATH_TEST_SHARDS") else ""
         yield ClickHouse(f"http://{USER}:{quote(PASSWORD, safe='')}@127.0.0.1:{port}{cluster}", front.pid)

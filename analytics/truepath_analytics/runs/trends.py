@@ -114,8 +114,8 @@ def survey(database: Database, among: Mapping[str, Window]) -> tuple[dict[str, T
             SELECT workflow, intDiv(end_ns, {bucket}) * {bucket} AS start, score_hash, version, count() AS n,
                    any(id) AS sample, min(end_ns) AS first, any(fidelity) AS score, any(verdict = 'fail') AS failed,
                    any(outcome = 'success') AS succeeded, any(outcome != 'unknown' AND state = 'closed') AS ended
-            FROM runs FINAL {_recent_only(among.values())}
-            WHERE workflow IN {literal(list(among))} AND end_ns >= {since} AND end_ns < {until}
+            FROM {_current_runs(among.values())} AND workflow IN {literal(list(among))}
+                AND end_ns >= {since} AND end_ns < {until}
             GROUP BY workflow, start, score_hash, version
         )
         GROUP BY GROUPING SETS ((workflow), (workflow, start), (workflow, score_hash, version))
@@ -141,12 +141,14 @@ def sampled(database: Database, counts: Mapping[str, int]) -> list[tuple[RunSumm
     return [(summary_of(row), counts[row[0]]) for row in rows]
 
 
-def _recent_only(windows: Collection[Window]) -> str:
-    """Spares FINAL the rows that are neither in a window nor late enough to replace one that is."""
+def _current_runs(windows: Collection[Window]) -> str:
+    """Ends in a WHERE. Spares FINAL the rows that are neither in a window nor late enough to replace one that is."""
     if all(RANGES[window.range] > DAY for window in windows):
-        return ""
+        return "runs FINAL WHERE 1"
     recent = f"end_ns >= {min(window.since_ns for window in windows):d}"
-    return f"PREWHERE {recent} OR revision > (SELECT min(revision) FROM runs WHERE {recent})"
+    later = f"revision > (SELECT min(revision) FROM runs WHERE {recent})"
+    # ClickHouse 25.8 drops a column that only PREWHERE names, although FINAL needs it.
+    return f"runs FINAL PREWHERE {recent} OR {later} WHERE revision > 0"
 
 
 def _by_workflow(values: Mapping[str, int]) -> str:
