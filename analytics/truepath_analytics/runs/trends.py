@@ -106,6 +106,7 @@ def survey(database: Database, among: Mapping[str, Window]) -> tuple[dict[str, T
         _by_workflow({name: getattr(window, part) for name, window in among.items()})
         for part in ("since_ns", "until_ns", "bucket_ns")
     )
+    within = f"workflow IN {literal(list(among))} AND end_ns >= {since} AND end_ns < {until}"
     rows = database.rows(f"""
         SELECT grouping(start, score_hash), workflow, start, sum(n), sum(score * n) / nullIf(sumIf(n, score >= 0), 0),
                sumIf(n, ended AND succeeded) / nullIf(sumIf(n, ended), 0), sumIf(n, failed),
@@ -114,8 +115,7 @@ def survey(database: Database, among: Mapping[str, Window]) -> tuple[dict[str, T
             SELECT workflow, intDiv(end_ns, {bucket}) * {bucket} AS start, score_hash, version, count() AS n,
                    any(id) AS sample, min(end_ns) AS first, any(fidelity) AS score, any(verdict = 'fail') AS failed,
                    any(outcome = 'success') AS succeeded, any(outcome != 'unknown' AND state = 'closed') AS ended
-            FROM {_current_runs(among.values())} AND workflow IN {literal(list(among))}
-                AND end_ns >= {since} AND end_ns < {until}
+            FROM {_current_runs(among.values(), within)}
             GROUP BY workflow, start, score_hash, version
         )
         GROUP BY GROUPING SETS ((workflow), (workflow, start), (workflow, score_hash, version))
@@ -141,14 +141,14 @@ def sampled(database: Database, counts: Mapping[str, int]) -> list[tuple[RunSumm
     return [(summary_of(row), counts[row[0]]) for row in rows]
 
 
-def _current_runs(windows: Collection[Window]) -> str:
-    """Ends in a WHERE. Spares FINAL the rows that are neither in a window nor late enough to replace one that is."""
+def _current_runs(windows: Collection[Window], condition: str) -> str:
+    """Spares FINAL the rows that are neither in a window nor late enough to replace one that is."""
     if all(RANGES[window.range] > DAY for window in windows):
-        return "runs FINAL WHERE 1"
+        return f"runs FINAL WHERE {condition}"
     recent = f"end_ns >= {min(window.since_ns for window in windows):d}"
     later = f"revision > (SELECT min(revision) FROM runs WHERE {recent})"
     # ClickHouse 25.8 drops a column that only PREWHERE names, although FINAL needs it.
-    return f"runs FINAL PREWHERE {recent} OR {later} WHERE revision > 0"
+    return f"runs FINAL PREWHERE {recent} OR {later} WHERE revision > 0 AND {condition}"
 
 
 def _by_workflow(values: Mapping[str, int]) -> str:
