@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import truepath
 from tests.support import environment
 from truepath import wire
 from truepath.testing import decode
@@ -133,3 +134,19 @@ def comes_after(later, earlier):
 
 def _clock(span):
     return span.attributes[wire.PARTS].split(","), [int(tick) for tick in span.attributes[wire.CLOCK].split(",")]
+
+
+@truepath.workflow("payment")
+def pay(steps=1, note=""):
+    for _ in range(steps):
+        with truepath.step("debit", arguments={"note": note}):
+            pass
+    return "paid"
+
+
+def spooled(folder):
+    return sorted(folder.rglob("*.otlp"))
+
+
+def warnings(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]

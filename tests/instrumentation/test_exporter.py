@@ -1,8 +1,7 @@
-import gc
-import signal
+"""Where spans are sent, and what is made of the collector's answers."""
+
 import socket
 import ssl
-import stat
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,26 +14,9 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 import truepath
-from tests.instrumentation.support import Sink, adds_up, execute, launch, one
+from tests.instrumentation.support import Sink, adds_up, execute, pay, spooled, warnings
 from tests.support import eventually
-from truepath import _encoding, _exporter, _spans
 from truepath.testing import decode
-
-
-@truepath.workflow("payment")
-def pay(steps=1, note=""):
-    for _ in range(steps):
-        with truepath.step("debit", arguments={"note": note}):
-            pass
-    return "paid"
-
-
-def spooled(folder):
-    return sorted(folder.rglob("*.otlp"))
-
-
-def warnings(caplog):
-    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
 
 
 def test_spans_are_sent_without_a_flush_and_leave_nothing_behind(sink, tmp_path, monkeypatch):
@@ -187,175 +169,6 @@ def test_a_collector_that_never_answers_holds_up_neither_steps_nor_exit(sink, tm
         output, errors = execute(code, f"http://127.0.0.1:{mute.getsockname()[1]}", tmp_path)
     assert output == "False\n" and "sent later" in errors
     assert sum(len(decode(path.read_bytes())) for path in spooled(tmp_path)) == 500
-
-
-def test_the_spool_is_private_and_bounded_and_keeps_the_newest(tmp_path, caplog):
-    sink = Sink()
-    truepath.configure(sink.url, spool_bytes=100_000)
-    for number in range(60):
-        pay(3, f"{number} " + "x" * 1000)
-        assert not truepath.flush()
-        assert sum(path.stat().st_size for path in spooled(tmp_path)) <= 100_000
-    modes = {stat.S_IMODE(path.stat().st_mode) for path in (*spooled(tmp_path), spooled(tmp_path)[0].parent)}
-    assert modes == {0o600, 0o700}
-    with sink:
-        assert truepath.flush()
-    assert len(sink.spans) + truepath.dropped()["spool_full"] == 240 and b'"59 x' in sink.bodies[-1]
-    assert len(warnings(caplog)) == 2 and adds_up(sink.spans)
-
-
-def test_what_was_spooled_for_one_destination_never_goes_to_another(sink, tmp_path):
-    absent = Sink()
-    truepath.configure(absent.url)
-    pay()
-    truepath.configure(sink.url)
-    assert truepath.flush() and not sink.attempts and spooled(tmp_path)
-    absent.__exit__()
-
-
-def test_a_damaged_file_costs_only_its_own_spans(tmp_path):
-    sink = Sink()
-    truepath.configure(sink.url)
-    for _ in range(3):
-        pay()
-        truepath.flush()
-    damaged = spooled(tmp_path)[0]
-    lost = len(decode(damaged.read_bytes()))
-    damaged.write_bytes(damaged.read_bytes()[:-9])
-    (damaged.parent / "notes.txt").write_text("not ours")
-    with sink:
-        truepath.flush()
-    assert len(sink.spans) == 6 - lost and truepath.dropped() == {"damaged": lost}
-
-
-def test_without_a_folder_spans_wait_in_memory(tmp_path, caplog):
-    (tmp_path / "file").touch()
-    sink = Sink()
-    truepath.configure(sink.url, spool_dir=tmp_path / "file")
-    pay()
-    assert not truepath.flush() and "wait in memory" in caplog.text
-    with sink:
-        assert truepath.flush() and adds_up(sink.spans)
-
-
-def test_a_full_queue_drops_counts_and_shows_in_the_run_s_count(sent, monkeypatch):
-    monkeypatch.setattr(_exporter, "MAX_QUEUE_BYTES", 5000)
-    with truepath.run("payment"):
-        for _ in range(2000):
-            truepath.reason("why")
-        arrived = len(sent.spans)
-    assert arrived + truepath.dropped()["queue_full"] == 2000 and one(sent.spans, "payment") and not adds_up(sent.spans)
-
-
-def test_a_serverless_handler_that_flushes_inside_its_run_loses_nothing(sink, tmp_path):
-    code = """
-        import os, sys
-        @truepath.workflow("payment")
-        def handler():
-            with truepath.step("debit"):
-                pass
-            if sys.argv[1] == "flush":
-                truepath.flush()
-        handler()
-        os._exit(0)
-    """
-    execute(code, sink.url, tmp_path, "flush")
-    execute(code, sink.url, tmp_path, "automatic", AWS_LAMBDA_FUNCTION_NAME="pay")
-    assert len(sink.spans) == 4 and adds_up(sink.spans)
-
-
-def test_sigterm_flushes_and_still_ends_the_process(sink, tmp_path):
-    code = """
-        import os, signal, time
-        with truepath.run("payment"):
-            pass
-        os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(60)
-    """
-    with launch(code, sink.url, tmp_path) as agent:
-        assert agent.wait(30) == -signal.SIGTERM
-    assert adds_up(sink.spans)
-
-
-def test_the_application_s_sigterm_handler_stays_in_charge(sink, tmp_path):
-    code = """
-        import signal
-        truepath.configure()
-        before = signal.signal(signal.SIGTERM, lambda *details: print("graceful") or before(*details))
-        truepath.configure()
-        signal.raise_signal(signal.SIGTERM)
-    """
-    assert execute(code, sink.url, tmp_path)[0] == "graceful\n"
-
-
-@pytest.mark.parametrize(
-    ("owner", "method"),
-    [(_spans.Span, name) for name in ("__init__", "enter", "begin", "leave", "finish", "fail")]
-    + [(_exporter.Exporter, "submit"), (_exporter.Exporter, "_ship"), (_encoding.Encoder, "add")],
-)
-def test_no_fault_of_ours_reaches_the_application(sent, monkeypatch, caplog, faults_expected, owner, method):
-    @truepath.step
-    def stream():
-        yield 1
-        raise KeyError("theirs")
-
-    def broken(*args, **kwargs):
-        raise ZeroDivisionError
-
-    with monkeypatch.context() as patch:
-        patch.setattr(owner, method, broken)
-        for _ in range(2):
-            with truepath.run("payment") as run, truepath.resume(truepath.handoff(to="a")):
-                assert pay() == "paid"
-                truepath.message("user", "yes")
-                truepath.join(truepath.reply())
-                run.set_output(1)
-                with pytest.raises(KeyError, match="theirs"):
-                    list(stream())
-            truepath.flush()
-    assert ["ZeroDivisionError" in warning for warning in warnings(caplog) if "outside a run" not in warning] == [True]
-    _spans.move_to((None, _spans.Context()))
-
-
-def test_spans_ended_by_the_collector_or_a_signal_cannot_deadlock(sent):
-    stream = truepath.step("stream")(lambda: (yield))
-    thresholds, handler = gc.get_threshold(), signal.signal(signal.SIGVTALRM, lambda *_: truepath.reason("tick"))
-    gc.set_threshold(3)
-    try:
-        with truepath.run("payment"):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.001, 0.001)
-            for _ in range(500):
-                cycle = [stream()]
-                cycle.append(cycle)
-                next(cycle[0])
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    finally:
-        gc.set_threshold(*thresholds)
-        signal.signal(signal.SIGVTALRM, handler)
-    del cycle
-    gc.collect()
-    assert len(sent.steps) == 500 and adds_up(sent.spans) and all(span.ok for span in sent.spans)
-
-
-def test_a_generator_collected_while_a_context_variable_is_being_set_corrupts_nothing(sink, tmp_path):
-    code = """
-        import contextvars, gc
-        stream = truepath.step("stream")(lambda: (yield))
-        variables = [contextvars.ContextVar(str(number)) for number in range(8)]
-        for threshold in range(1, 40):
-            gc.set_threshold(threshold)
-            with truepath.run("payment"):
-                for number in range(30):
-                    cycle = [stream()]
-                    cycle.append(cycle)
-                    next(cycle[0])
-                    del cycle
-                    for variable in variables:
-                        variable.set(number)
-                    assert [contextvars.copy_context()[variable] for variable in variables] == [number] * 8
-    """
-    execute(code, sink.url, tmp_path, PYTHONMALLOC="debug")
-    assert len(sink.spans) >= 39 * 31 and adds_up(sink.spans)
 
 
 def test_grpc_retries_as_told_and_sends_the_token():
