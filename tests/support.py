@@ -12,10 +12,12 @@ import time
 import weakref
 from pathlib import Path
 from urllib.parse import quote
+from uuid import uuid4
 
 import httpx
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from truepath_collector.otlp_json import dump_request
 from truepath_collector.protobuf import fill
 
 TRUEPATH = (sys.executable, "-m", "truepath_console")
@@ -190,3 +192,9 @@ def request_of(spans):
         for key, value in attributes.items():
             fill(made.attributes.add(key=key).value, value)
     return request
+
+
+def trace_file(folder, *spans):
+    path = folder / f"{uuid4().hex}.json"
+    path.write_bytes(dump_request(request_of(spans)))
+    return path

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.site import LONG_FAULT, MARKUP, ODD_IDS, SKIPS, marked
-from tests.support import Trace, cli, request_of
+from tests.support import Trace, cli, request_of, trace_file
 from truepath_collector.otlp_json import dump_request
 
 PAYMENT = "workflow=standard_payment"
@@ -180,8 +180,7 @@ def test_the_reliability_report_is_one_file(site, page, tmp_path):
 
 
 def test_the_check_report_is_one_file_in_which_markup_stays_text(site, page, tmp_path):
-    traces, report = tmp_path / "traces.json", tmp_path / "report.html"
-    traces.write_bytes(dump_request(request_of(marked(MARKUP, MARKUP))))
+    traces, report = trace_file(tmp_path, *marked(MARKUP, MARKUP)), tmp_path / "report.html"
     cli("check", traces, "--template", site.data.parent / "templates" / "marked.yaml", "--html", report, status=1)
     page.goto(report.as_uri())
     page.locator(".runs a.id").click()

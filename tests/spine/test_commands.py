@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support import PAYMENT_TEMPLATE, Server, Trace, cli, cli_json, eventually, request_of
+from tests.support import PAYMENT_TEMPLATE, Server, Trace, cli, cli_json, eventually, request_of, trace_file
 from truepath_collector import readers
 from truepath_collector.otlp_json import dump_request
 from truepath_collector.protobuf import fill
@@ -20,12 +20,6 @@ def template(tmp_path):
     (tmp_path / "templates").mkdir()
     path = tmp_path / "templates" / "payment.yaml"
     path.write_text(PAYMENT_TEMPLATE)
-    return path
-
-
-def trace_file(folder, *spans):
-    path = folder / f"{uuid4().hex}.json"
-    path.write_bytes(dump_request(request_of(spans)))
     return path
 
 

@@ -4,15 +4,12 @@ import os
 
 import pytest
 
-from tests.support import Trace, cli, cli_json, request_of
-from truepath_collector.otlp_json import dump_request
+from tests.support import Trace, cli, cli_json, trace_file
 
 
 @pytest.fixture
 def traces(tmp_path):
-    path = tmp_path / "traces.json"
-    path.write_bytes(dump_request(request_of(Trace("paid").payment())))
-    return path
+    return trace_file(tmp_path, *Trace("paid").payment()).rename(tmp_path / "traces.json")
 
 
 def names(folder):
